@@ -1,0 +1,61 @@
+"""What every source is asked for, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import polars as pl
+
+# Where to resume. Only the source that made it reads it; it survives a trip through JSON.
+Position = dict[str, Any]
+
+
+class InputError(ValueError):
+    """An input or output that cannot be used as it is. The message names cause and remedy."""
+
+
+@dataclass(frozen=True)
+class TimeSpec:
+    """Where a row's time is, and how it is written."""
+
+    columns: tuple[str, ...]
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    format: str | None = None
+    timezone: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a job reads, under the job's own names for them."""
+
+    numbers: tuple[str, ...]
+    key: str | None = None
+    time: TimeSpec | None = None
+    keep: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A row that could not be used."""
+
+    where: dict[str, Any]  # such as file and line, or topic, partition and offset
+    reason: str
+    text: str  # the row as it came
+
+
+class Origin(Protocol):
+    """Traces the rows of a batch back to the input."""
+
+    def reject(self, row: int, reason: str) -> Reject: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Readable rows in input order. Every frame and series has one entry per row."""
+
+    numbers: pl.DataFrame  # Float64 columns of `Request.numbers`; null, NaN and ±inf are missing
+    keys: pl.Series | None  # String, never null
+    times: pl.Series | None  # Datetime for timestamps, Float64 for plain numbers; never null
+    copied: pl.DataFrame  # the key, time and keep columns, as the output repeats them
+    rejects: list[Reject]
+    origin: Origin
+    position: Position  # resumes after the last row or reject of this batch

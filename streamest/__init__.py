@@ -1,0 +1,1 @@
+"""Online Kalman filters and recursive least squares for sensor streams."""

@@ -1,0 +1,1 @@
+"""The `streamest` command: one small module per subcommand."""

@@ -1,0 +1,1 @@
+"""Compiled arithmetic on flat arrays. Kernels know no names, frames or I/O."""

@@ -1,0 +1,1 @@
+"""Motions, measurements and expressions, turned into what the kernels need."""

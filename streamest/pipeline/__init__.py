@@ -1,0 +1,1 @@
+"""The job file, the run loop and checkpoints."""
