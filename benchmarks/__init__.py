@@ -1,0 +1,1 @@
+"""Times streamest beside its peers, on answers checked to agree."""
