@@ -1,1 +1,25 @@
-"""Online Kalman filters and recursive least squares for sensor streams."""
+"""State estimates with honest uncertainty, from noisy sensor streams."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from streamest.errors import UserError as UserError
+
+if TYPE_CHECKING:
+    from streamest.pipeline.estimate import estimate as estimate
+
+# Loaded on first use, so that `streamest --help` does not wait for numba.
+_HOMES = {
+    "estimate": "pipeline.estimate",
+}
+__all__ = ["UserError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,80 @@
+"""Hands a batch of rows to a kernel, and names what comes back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamest.estimators.frames import floats, split_times
+from streamest.kernels import rows
+from streamest.kernels.compiler import entry
+from streamest.kernels.rows import BatchPlan, RowPlan
+from streamest.models.model import Model, detail_level
+
+STATUSES = ("ok", "missing", "outlier", "late", "reset", "rejected")
+_STATUS = pl.Enum(STATUSES)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One row of output for each row of input."""
+
+    table: pl.DataFrame
+    rejected: dict[int, str]  # the reason for each row whose status is `rejected`
+
+
+class Rows:
+    """A batch as the kernels read it: one array for each column."""
+
+    def __init__(self, model: Model, numbers: pl.DataFrame, times: pl.Series | None) -> None:
+        self.count = numbers.height if times is None else len(times)
+        self.columns = {name: floats(numbers.get_column(name)) for name in model.columns}
+        self.times = (None, None) if times is None else split_times(times)
+
+    def plan(self, **fields: Any) -> BatchPlan:
+        """A plan that points at these rows, which must outlive it."""
+        arrays = [*self.times, *self.columns.values()]
+        addresses = [0 if array is None else array.ctypes.data for array in arrays]
+        return BatchPlan(rows=self.count, inputs=np.array(addresses, np.int64), **fields)
+
+
+def walk(
+    driver: Callable[[int, int], int],
+    plan: RowPlan,
+    batch: BatchPlan,
+    detail: str = "prediction",
+    outputs: int = 0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Run a driver over a batch. Returns the statuses and the [outputs, rows] table."""
+    statuses, table = np.zeros(batch.rows, np.int64), np.empty((outputs, batch.rows))
+    plan.set(detail=detail_level(detail), outputs=outputs, out=np.empty(outputs))
+    batch.set(statuses=statuses, table=table)
+    entry(driver, release_gil=True)(plan.address, batch.address)
+    return statuses, table
+
+
+def estimate_rows(
+    driver: Callable[[int, int], int],
+    model: Model,
+    plan: RowPlan,
+    given: Rows,
+    detail: str,
+    **fields: Any,
+) -> Estimates:
+    """Run a driver over rows. `fields` complete the batch's plan."""
+    names = model.output_names(detail)
+    statuses, table = walk(driver, plan, given.plan(**fields), detail, len(names) - 1)
+    rejected = {}
+    if statuses.max(initial=0) >= rows.NO_INPUT:
+        for index in np.flatnonzero(statuses >= rows.NO_INPUT).tolist():
+            row = {name: given.columns[name][index] for name in model.inputs}
+            rejected[index] = model.rejection(statuses[index], row)
+        statuses = np.minimum(statuses, rows.NO_INPUT)
+    status = pl.Series("status", statuses.astype(np.uint8)).cat.to(_STATUS)
+    return Estimates(pl.DataFrame([status, *named_columns(names[1:], table)]), rejected)
+
+
+def named_columns(names: Sequence[str], table: np.ndarray) -> list[pl.Series]:
+    return [pl.Series(name, values) for name, values in zip(names, table, strict=True)]

@@ -1,0 +1,77 @@
+"""Moves between users' frames and the arrays that kernels read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from streamest.errors import UserError, suggestion
+
+_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def column_names(frame: Any) -> list[str]:
+    """The names of a pandas, polars or Arrow frame, as text."""
+    return (
+        frame.columns if isinstance(frame, pl.DataFrame) else list(map(str, _wrap(frame).columns))
+    )
+
+
+def to_polars(frame: Any, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """A frame, or the named columns of it, without copying where that is possible."""
+    known = column_names(frame)
+    wanted = known if columns is None else list(dict.fromkeys(columns))
+    if absent := set(wanted).difference(known):
+        raise UserError(
+            *(f"There is no column {name!r}. {suggestion(name, known)}" for name in sorted(absent))
+        )
+    if isinstance(frame, pl.DataFrame):
+        return frame if columns is None else frame[wanted]
+    wrapped = _wrap(frame)
+    labels = dict(zip(known, wrapped.columns, strict=True))
+    return pl.DataFrame({name: wrapped.get_column(labels[name]).to_polars() for name in wanted})
+
+
+def like(result: pl.DataFrame, frame: Any) -> Any:
+    """`result` as the same kind of frame as `frame`, with its index if the rows match."""
+    if isinstance(frame, pl.DataFrame):
+        return result
+    if not _wrap(frame).implementation.is_pandas_like():
+        return result.to_arrow()
+    converted = result.to_pandas()
+    if len(converted) == len(frame):
+        converted.index = frame.index
+    return converted
+
+
+def _wrap(frame: Any) -> nw.DataFrame[Any]:
+    try:
+        return nw.from_native(frame, eager_only=True)  # type: ignore[no-any-return]
+    except TypeError:
+        raise UserError(
+            f"Expected a pandas, polars or Arrow frame, not {type(frame).__name__}."
+        ) from None
+
+
+def floats(column: pl.Series) -> np.ndarray:
+    """A column as contiguous float64, with NaN for null."""
+    if column.dtype.is_temporal():
+        raise UserError(f"The column {column.name!r} holds times. Name it as `time`.")
+    try:
+        return np.ascontiguousarray(column.cast(pl.Float64).to_numpy())
+    except pl.exceptions.PolarsError:
+        raise UserError(f"The column {column.name!r} holds values that are not numbers.") from None
+
+
+def split_times(times: pl.Series) -> tuple[np.ndarray, np.ndarray | None]:
+    """Whole seconds and nanoseconds for timestamps; plain numbers as they are."""
+    if times.dtype == pl.Date:
+        times = times.cast(pl.Datetime)
+    if not isinstance(times.dtype, pl.Datetime | pl.Duration):
+        if not (times.dtype.is_numeric() or times.dtype == pl.Null):
+            raise UserError(f"The time column {times.name!r} must hold numbers or timestamps.")
+        return floats(times), None
+    per_second, ticks = _TICKS_PER_SECOND[times.dtype.time_unit], times.to_physical()
+    return floats(ticks // per_second), floats(ticks % per_second * (10**9 // per_second))
