@@ -1,9 +1,11 @@
 """What every source is asked for, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 # Where to resume. Only the source that made it reads it; it survives a trip through JSON.
 Position = dict[str, Any]
@@ -49,6 +51,17 @@ class Origin(Protocol):
 
 
 @dataclass(frozen=True)
+class RowOrigin:
+    """Traces rows that are a selection of the records which `origin` traces."""
+
+    origin: Origin
+    records: NDArray[np.int64]
+
+    def reject(self, row: int, reason: str) -> Reject:
+        return self.origin.reject(int(self.records[row]), reason)
+
+
+@dataclass(frozen=True)
 class Batch:
     """Readable rows in input order. Every frame and series has one entry per row."""
 
@@ -59,3 +72,21 @@ class Batch:
     rejects: list[Reject]
     origin: Origin
     position: Position  # resumes after the last row or reject of this batch
+    # The input's last line, which has no line end and may yet grow. Write its estimate, but keep
+    # the state, position and output length from before it for the next run.
+    provisional: bool = False
+
+    @property
+    def height(self) -> int:
+        return self.numbers.height
+
+    def rows(self, start: int, stop: int) -> "Batch":
+        """Some of the rows, with all of the rejects and the same position."""
+        return replace(
+            self,
+            numbers=self.numbers.slice(start, stop - start),
+            keys=None if self.keys is None else self.keys[start:stop],
+            times=None if self.times is None else self.times[start:stop],
+            copied=self.copied.slice(start, stop - start),
+            origin=RowOrigin(self.origin, np.arange(start, stop)),
+        )

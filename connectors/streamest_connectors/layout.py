@@ -1,0 +1,236 @@
+"""Finds how a table is laid out: its delimiter, its header and where its rows begin.
+
+The job's column names point out the header, and the delimiter is the one that sets them apart.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+
+import msgspec
+
+from streamest_connectors.limits import MAX_LINES_ABOVE_HEADER
+from streamest_connectors.names import plain
+from streamest_connectors.options import InputOptions
+
+_DELIMITERS = ",;\t| "
+_COMMENT_MARK = re.compile(r"\s*(?:#+|//|%+) *(?:(?i:columns|fields) *: *)?")
+_VALUE = re.compile(
+    r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|\d+:\d\d"
+)
+_UNIT_ROWS = 3
+_ROWS_CONSULTED = 20
+
+# Spaces part the fields, except inside quotes. The second form also keeps a date with its time.
+SPACED_FIELD = r'"(?:[^"]|"")*"|[^ \t]+'
+SPACED_STAMP = r"\d+[-/.]\w+[-/.]\d+ +\d+:\d\d[^ \t]*(?: [AaPp][Mm]\b)?|" + SPACED_FIELD
+
+
+class Layout(msgspec.Struct, frozen=True):
+    delimiter: str
+    names: list[str]
+    start: int  # the number of lines above the first row
+    width: int  # the number of fields in most rows
+    furniture: list[str]  # titles, header and units, which may come again further down
+    strays: list[int] = []  # lines above the header that look like rows
+    stamps: bool = False  # whether spaces are the delimiter and also lie within the time
+
+    @property
+    def least_width(self) -> int:
+        return min(self.width, len(_without_empty_tail(self.names)))
+
+    def fits(self, line: str) -> bool:
+        cells = split(line, self.delimiter, self.stamps)
+        return len(cells) == self.width and _holds_values(cells)
+
+
+def split(line: str, delimiter: str, stamps: bool = False) -> list[str]:
+    """The fields of one row."""
+    if delimiter == " ":
+        line, delimiter = (
+            "\t".join(re.findall(SPACED_STAMP if stamps else SPACED_FIELD, line)),
+            "\t",
+        )
+    if '"' in line:
+        try:
+            return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:  # a field beyond the module's size limit
+            pass
+    return line.split(delimiter)
+
+
+def header_cells(line: str, delimiter: str) -> Iterator[list[str]]:
+    """The names in a line, and then those it has if it is a comment."""
+    mark = _COMMENT_MARK.match(line)
+    for text in (line, line[mark.end() :]) if mark else (line,):
+        yield [" ".join(cell.split()) for cell in split(text, delimiter)]
+
+
+def find_layout(
+    lines: Sequence[str], hints: Sequence[str], options: InputOptions, *, more_to_come: bool
+) -> Layout | None:
+    """None if there is no table in the lines, or if it is too early to tell."""
+    if options.columns is not None:
+        layout = _without_header(lines, list(options.columns), options)
+        return (
+            None
+            if more_to_come and not _rows_below(lines, layout.start, layout.delimiter)
+            else layout
+        )
+    wanted = {plain(hint) for hint in hints}
+    best, best_score = None, None
+    for index in _candidates(lines, wanted):
+        if best_score and best_score[:2] == (len(wanted), True) and index > best_score[-1] * -1:
+            break
+        for rank, delimiter in enumerate(options.delimiter or _DELIMITERS):
+            text, end = _header_text(lines, index)
+            for variant, names in enumerate(header_cells(text, delimiter)):
+                layout = _below_header(lines, index, end, names, delimiter)
+                agrees = _agrees(layout, lines)
+                found = len(wanted & set(map(plain, names))) if agrees or delimiter != " " else 0
+                score = (found, agrees, len(names) > 1, -rank, variant, -index)
+                if best_score is None or score > best_score:
+                    best, best_score = layout, score
+    if best is None or best_score is None:
+        return None
+    rows = len(_rows_below(lines, best.start, best.delimiter))
+    needed = 1 if best_score[:2] == (len(wanted), True) else 3 if best_score[0] else _ROWS_CONSULTED
+    return None if more_to_come and rows < needed else best
+
+
+def _candidates(lines: Sequence[str], wanted: set[str]) -> list[int]:
+    """The lines that mention the most names, and the first few with any text."""
+    filled = [
+        index
+        for index, line in enumerate(lines[: MAX_LINES_ABOVE_HEADER + 1])
+        if line.strip(_DELIMITERS)
+    ]
+    texts = {index: plain(_header_text(lines, index)[0][:200_000]) for index in filled}
+    mentions = {index: sum(name in texts[index] for name in wanted) for index in filled}
+    likely = sorted(
+        (index for index in filled if mentions[index]), key=lambda index: -mentions[index]
+    )
+    wordy = (
+        index for index in filled if not _holds_values(re.split("[,;\t| ]", lines[index][:1000]))
+    )
+    return sorted({*likely[:50], *filled[:1], *islice(wordy, 30)})
+
+
+def _header_text(lines: Sequence[str], index: int) -> tuple[str, int]:
+    """A header's text and its end. A spreadsheet's headings may hold line breaks."""
+    for end in range(index + 1, min(len(lines), index + 20) + 1):
+        text = " ".join(lines[index:end])
+        if text.count('"') % 2 == 0:
+            return text, end
+        if not re.search(r'(?:^|[,;\t])"[^"]*$', text):
+            break
+    return lines[index], index + 1
+
+
+def _below_header(
+    lines: Sequence[str], index: int, end: int, names: list[str], delimiter: str
+) -> Layout:
+    start, units = end, 0
+    for number, line in enumerate(lines[end : end + MAX_LINES_ABOVE_HEADER], end):
+        if line.strip(delimiter + " ") and not is_comment(line):
+            if units == _UNIT_ROWS or not _is_unit_row(split(line, delimiter)):
+                break
+            start, units = number + 1, units + 1
+    stamps = delimiter == " " and _usual_width(lines, start, " ") != len(names) == _usual_width(
+        lines, start, " ", True
+    )
+    width = _usual_width(lines, start, delimiter, stamps) or len(names)
+    furniture = [line.strip() for line in lines[:start] if line.strip()]
+    layout = Layout(delimiter, names, start, width, furniture, [], stamps)
+    strays = [number for number in range(index) if _is_row_like(lines[number], layout)]
+    return msgspec.structs.replace(layout, strays=strays, furniture=furniture[-20:])
+
+
+def _without_header(lines: Sequence[str], names: list[str], options: InputOptions) -> Layout:
+    """`columns` names the fields. Titles, and a header of the file's own, are passed over."""
+    # With one column, a comma may as well part it from a second that was left unnamed.
+    alone = ";" if options.decimal == "," else ","
+    layouts = [
+        _below_titles(lines, names, delimiter, stamps)
+        for delimiter in options.delimiter or (_DELIMITERS if len(names) > 1 else alone)
+        for stamps in ((False, True) if delimiter == " " else (False,))
+    ]
+    # Where both fit, as in 1,5;2,5 with three names, the comma is the decimal mark.
+    return max(
+        layouts,
+        key=lambda layout: (_agrees(layout, lines), layout.width > 1, layout.delimiter in ";\t|"),
+    )
+
+
+def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
+    def is_title(line: str) -> bool:
+        return not line.strip() or is_comment(line) or _is_unit_row(split(line, delimiter, stamps))
+
+    above = [line.strip() for line in takewhile(is_title, lines[:MAX_LINES_ABOVE_HEADER])]
+    width = _usual_width(lines, len(above), delimiter, stamps) or len(names)
+    return Layout(delimiter, names, len(above), width, above[-20:], [], stamps)
+
+
+def _agrees(layout: Layout, lines: Sequence[str]) -> bool:
+    """Whether the rows have as many fields as there are names, empty ones at the end aside."""
+    rows = _rows_below(lines, layout.start, layout.delimiter, layout.stamps)
+    if not rows:
+        return layout.delimiter != " " and not any(line.strip() for line in lines[layout.start :])
+    agreeing = sum(
+        len(_without_empty_tail(row)) <= len(layout.names)
+        and len(_without_empty_tail(layout.names)) <= len(row)
+        for row in rows
+    )
+    return 2 * agreeing >= len(rows)
+
+
+def _rows_below(
+    lines: Sequence[str], start: int, delimiter: str, stamps: bool = False
+) -> list[list[str]]:
+    below = lines[start : start + 10 * _ROWS_CONSULTED]
+    rows = (split(line, delimiter, stamps) for line in below if not is_comment(line))
+    return list(islice(filter(_holds_values, rows), _ROWS_CONSULTED))
+
+
+def _usual_width(lines: Sequence[str], start: int, delimiter: str, stamps: bool = False) -> int:
+    widths = Counter(map(len, _rows_below(lines, start, delimiter, stamps)))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _holds_values(cells: Sequence[str]) -> bool:
+    return any(_VALUE.match(cell[:100].strip()) for cell in cells)
+
+
+def _is_unit_row(cells: Sequence[str]) -> bool:
+    """No value, and no sign that values are missing, as there would be in a row of data."""
+    words = {cell.strip().lower() for cell in cells}
+    return (
+        not _holds_values(cells)
+        and not words & {"na", "nan", "null", "n/a", "none", "inf"}
+        and any(words)
+        and not (
+            len(cells) > 1
+            and cells[0].strip()
+            and not any(map(str.strip, cells[1:]))
+            and not cells[0].count(" ")
+        )
+    )
+
+
+def _is_row_like(line: str, layout: Layout) -> bool:
+    cells = _without_empty_tail(split(line, layout.delimiter, layout.stamps))
+    values = sum(_holds_values([cell]) for cell in cells)
+    return not is_comment(line) and len(cells) == layout.least_width and 2 * values > len(cells)
+
+
+def is_comment(line: str) -> bool:
+    return line.startswith(("# ", "##", "//", "% ")) or line == "#"
+
+
+def _without_empty_tail(cells: Sequence[str]) -> Sequence[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]

@@ -1,0 +1,97 @@
+"""The order of rows in time: noticing that it runs backwards, and sorting it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamest_connectors.batch import Batch, InputError, Origin, Position, Reject, RowOrigin
+
+_ROWS_PER_BATCH = 2**16
+
+
+def is_newest_first(batch: Batch) -> bool:
+    """Whether nearly every step of each key goes back in time."""
+    if batch.times is None or batch.height < 3:
+        return False
+    frame = pl.DataFrame(
+        {"time": batch.times.to_physical(), "key": "" if batch.keys is None else batch.keys}
+    )
+    steps = frame.select(pl.col("time").diff().over("key")).to_series()
+    if steps.count() < 2:
+        steps = frame["time"].diff() if frame.height > 20 else steps
+    back, forward = (steps < 0).sum(), (steps > 0).sum()
+    return back >= 2 and back >= 9 * forward
+
+
+def opening_of(batch: Batch) -> tuple[str, float] | None:
+    """The first row's key and time, unless the time could be a counter that restarts."""
+    if batch.times is None:
+        return None
+    seconds = (
+        batch.times[:1].dt.epoch("us")[0] / 1e6
+        if batch.times.dtype == pl.Datetime
+        else batch.times[0]
+    )
+    return ("" if batch.keys is None else batch.keys[0], seconds) if seconds > 1e9 else None
+
+
+@dataclass(frozen=True)
+class _Joined:
+    origins: list[Origin]
+    starts: NDArray[np.int64]
+
+    def reject(self, row: int, reason: str) -> Reject:
+        part = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return self.origins[part].reject(row - int(self.starts[part]), reason)
+
+
+def sorted_by_time(batches: Iterable[Batch], position: Position | None) -> Iterator[Batch]:
+    """Hold the whole input, and give it oldest first. Rows of equal time keep the log's order."""
+    everything = list(batches)
+    last = everything[-1].position
+    identity = [
+        last.get("done"),
+        last.get("place", {}).get("checksum"),
+        sum(batch.height for batch in everything),
+    ]
+    if position and position.get("sorted") not in (None, identity):
+        raise InputError(
+            "The input has changed since it was sorted, so new rows may belong among those "
+            "already written. Start afresh with --restart."
+        )
+    start = position.get("given", 0) if position else 0
+    rejects = (
+        []
+        if position and position.get("rejected")
+        else [reject for batch in everything for reject in batch.rejects]
+    )
+    parts = [batch for batch in everything if batch.height] or everything[:1]
+    times = pl.concat([batch.times for batch in parts if batch.times is not None], how="vertical")
+    rows = np.arange(times.len())[:: -1 if last["settled"].get("newest_first") else 1]
+    rows = rows[np.argsort(times.to_physical().to_numpy()[rows], kind="stable")]
+    numbers = pl.concat([batch.numbers for batch in parts], rechunk=True)
+    copied = pl.concat([batch.copied for batch in parts], how="vertical_relaxed", rechunk=True)
+    keys = [batch.keys for batch in parts if batch.keys is not None]
+    key = pl.concat(keys, rechunk=True) if keys else None
+    origin = _Joined(
+        [batch.origin for batch in parts], np.cumsum([0, *(batch.height for batch in parts)])
+    )
+    del everything, parts, keys
+    # As from any source, the first batch has no rows and holds the position at the start.
+    edges = [start, *range(start, len(rows), _ROWS_PER_BATCH), len(rows)]
+    for begin, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        chosen = rows[begin:end]
+        after = {"sorted": identity, "given": end, "rejected": True}
+        yield Batch(
+            numbers[chosen],
+            None if key is None else key[chosen],
+            times[chosen],
+            copied[chosen],
+            rejects,
+            RowOrigin(origin, chosen),
+            after,
+        )
+        rejects = []
