@@ -59,13 +59,13 @@ def _choose(first: int, second: int, previous: int, key: str, settled: dict[str,
     """One of a time's two instants. `previous` is the first instant of the row before."""
     fold = settled.get("fold")
     if fold is None or abs(first - fold["at"]) > _DAY:
-        fold = settled["fold"] = {"at": first, "keys": {}, "last": None}
+        fold = settled["fold"] = {"at": first, "keys": {}, "first": None}
     # Only an hourly log repeats the very same time because of the change.
     last, hourly = fold["keys"].get(key, (None, first - previous >= _HOUR))
     again = last is not None and (first < last - _JITTER or (hourly and first == last))
-    if fold["last"] is not None and abs(previous - fold["at"]) < second - first:
+    if previous == fold["first"]:
         # A key that is seldom heard from goes by the row before it.
         again = again or abs(second - fold["last"]) < abs(first - fold["last"])
-    fold["last"] = second if again else first
+    fold["first"], fold["last"] = first, second if again else first
     fold["keys"][key] = [fold["last"], hourly]
     return second if again else first

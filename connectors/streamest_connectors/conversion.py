@@ -34,6 +34,11 @@ class Cells:
     is_furniture: Callable[[int], bool] | None = None  # tells a repeated header from a bad row
 
 
+def frame_of(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
+    """A frame that has its height even without columns."""
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+
+
 class _Nowhere:
     def reject(self, row: int, reason: str) -> Reject:
         raise IndexError(row)
@@ -78,10 +83,8 @@ class Converter:
             values, unread = self._numbers.read(frame[name])
             columns.append(values)
             faults = unread | faults
-        numbers = pl.DataFrame(columns, height=frame.height)
-        copied = pl.DataFrame(
-            [frame[name] for name in copied_names(self._request)], height=frame.height
-        )
+        numbers = frame_of(columns, frame.height)
+        copied = frame_of([frame[name] for name in copied_names(self._request)], frame.height)
         records = cells.records
         by_record = cells.faults | {int(records[row]): reason for row, reason in faults.items()}
         if faults:
@@ -106,23 +109,17 @@ class Converter:
         return self.convert(Cells(frame, np.arange(0), _Nowhere()), position)
 
     def _stripped(self, frame: pl.DataFrame) -> pl.DataFrame:
-        labels = (self._request.key, *(self._request.time.columns if self._request.time else ()))
-        columns = [
-            column.cast(pl.String)
-            if column.dtype in (pl.Categorical, pl.Enum)
-            and column.name in (*labels[1:], *self._request.numbers)
-            else column
-            for column in frame
-        ]
-        return pl.DataFrame(
-            [
-                column.str.strip_chars()
-                if column.name in labels and column.dtype == pl.String
-                else column
-                for column in columns
-            ],
-            height=frame.height,
-        )
+        """The frame with no spaces around its key and time, and no categories to interpret."""
+        times = self._request.time.columns if self._request.time else ()
+        columns = []
+        for column in frame.get_columns():
+            name = column.name
+            if column.dtype in (pl.Categorical, pl.Enum) and name in times + self._request.numbers:
+                column = column.cast(pl.String)
+            if column.dtype == pl.String and (name in times or name == self._request.key):
+                column = column.str.strip_chars()
+            columns.append(column)
+        return frame_of(columns, frame.height)
 
     def _keys(self, frame: pl.DataFrame) -> tuple[pl.Series | None, dict[int, str]]:
         name = self._request.key

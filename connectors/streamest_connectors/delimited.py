@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamest_connectors.batch import InputError, Reject
-from streamest_connectors.conversion import Cells
+from streamest_connectors.conversion import Cells, frame_of
 from streamest_connectors.layout import (
     SPACED_FIELD,
     SPACED_STAMP,
@@ -81,11 +81,11 @@ class Splitter:
             data = (lines.filter(pl.Series(filled)).str.join("\n")[0] + "\n").encode()
         frame, records = self._split(data, np.flatnonzero(filled), odd)
         if odd.rows:
-            columns = {
-                name: [row[place] or None for row in odd.rows.values()]
+            columns = [
+                pl.Series(name, [row[place] or None for row in odd.rows.values()], pl.String)
                 for name, place in self._places.items()
-            }
-            frame = pl.concat([frame, pl.DataFrame(columns, frame.schema, height=len(odd.rows))])
+            ]
+            frame = pl.concat([frame, frame_of(columns, len(odd.rows))])
             records = np.append(records, list(odd.rows))
             frame, records = frame[np.argsort(records)], np.sort(records)
         frame, records = self._without_blanks(frame, records, block)
@@ -206,7 +206,7 @@ class Splitter:
         )
         lines = np.delete(lines, refused)
         columns = [pl.Series(name, table[str(place)]) for name, place in self._places.items()]
-        frame = pl.DataFrame(columns, height=len(lines))
+        frame = frame_of(columns, len(lines))
         for extra in (table[str(place)] for place in unnamed):
             if extra.null_count < len(extra):
                 overlong = lines_with_text(pl.Series(extra))

@@ -17,10 +17,12 @@ def is_wide(start: bytes) -> bool:
 def encoding_of(sample: bytes) -> str:
     # Unrestricted, a lone degree sign passes for Big5.
     candidates = _WIDE if is_wide(sample) else _NARROW
-    best = charset_normalizer.from_bytes(
+    found = charset_normalizer.from_bytes(
         sample, cp_isolation=candidates, threshold=10.0, preemptive_behaviour=False
-    ).best()
-    return candidates[0] if best is None else best.encoding
+    )
+    # Its ranking is by language, which a table has too little of. Valid UTF-8 is no accident.
+    fitting = [match.encoding for match in found]
+    return "utf_8" if "utf_8" in fitting else (*fitting, *candidates)[0]
 
 
 def to_utf8(lines: bytes, encoding: str) -> tuple[bytes, list[int]]:

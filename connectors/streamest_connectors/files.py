@@ -130,7 +130,9 @@ class FileSource:
             sample,
             reader.layout.delimiter if isinstance(reader, TextFile) and reader.layout else None,
         )
-        trial = self._converter(request, converter.settled)
+        # Resolving a timezone needs the direction of time, so this trial does without.
+        on_the_clock = replace(request, time=request.time and replace(request.time, timezone=None))
+        trial = self._converter(on_the_clock, converter.settled)
         batch = trial.convert(
             sample, {}, (lambda: self._survey(request)) if self.can_resume else None
         )

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamest_connectors.batch import Batch, Reject, Request
-from streamest_connectors.conversion import Cells, Converter
+from streamest_connectors.conversion import Cells, Converter, frame_of
 from streamest_connectors.names import locate, requested_names
 
 
@@ -62,4 +62,4 @@ def pick(frame: pl.DataFrame, paths: Mapping[str, tuple[str, ...]]) -> pl.DataFr
         for step in inner:
             column = column.struct.field(step)
         columns.append(column.alias(name))
-    return pl.DataFrame(columns, height=frame.height)
+    return frame_of(columns, frame.height)

@@ -20,6 +20,7 @@ _COMMENT_MARK = re.compile(r"\s*(?:#+|//|%+) *(?:(?i:columns|fields) *: *)?")
 _VALUE = re.compile(
     r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|\d+:\d\d"
 )
+_FAILED_READING = re.compile("n/?a|nan|null|-?inf|err(or)?|fail(ed)?|timeout|#.*[!?]")
 _UNIT_ROWS = 3
 _ROWS_CONSULTED = 20
 
@@ -82,7 +83,7 @@ def find_layout(
     wanted = {plain(hint) for hint in hints}
     best, best_score = None, None
     for index in _candidates(lines, wanted):
-        if best_score and best_score[:2] == (len(wanted), True) and index > best_score[-1] * -1:
+        if wanted and best_score and best_score[:2] == (len(wanted), True):
             break
         for rank, delimiter in enumerate(options.delimiter or _DELIMITERS):
             text, end = _header_text(lines, index)
@@ -90,7 +91,7 @@ def find_layout(
                 layout = _below_header(lines, index, end, names, delimiter)
                 agrees = _agrees(layout, lines)
                 found = len(wanted & set(map(plain, names))) if agrees or delimiter != " " else 0
-                score = (found, agrees, len(names) > 1, -rank, variant, -index)
+                score = (found, agrees, sum(map(bool, names)), -rank, variant, -index)
                 if best_score is None or score > best_score:
                     best, best_score = layout, score
     if best is None or best_score is None:
@@ -132,10 +133,10 @@ def _header_text(lines: Sequence[str], index: int) -> tuple[str, int]:
 def _below_header(
     lines: Sequence[str], index: int, end: int, names: list[str], delimiter: str
 ) -> Layout:
-    start, units = end, 0
+    start, units, below = end, 0, _rows_below(lines, end, delimiter)
     for number, line in enumerate(lines[end : end + MAX_LINES_ABOVE_HEADER], end):
         if line.strip(delimiter + " ") and not is_comment(line):
-            if units == _UNIT_ROWS or not _is_unit_row(split(line, delimiter)):
+            if units == _UNIT_ROWS or not _is_unit_row(split(line, delimiter), below):
                 break
             start, units = number + 1, units + 1
     stamps = delimiter == " " and _usual_width(lines, start, " ") != len(names) == _usual_width(
@@ -166,8 +167,10 @@ def _without_header(lines: Sequence[str], names: list[str], options: InputOption
 
 def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
     def is_title(line: str) -> bool:
-        return not line.strip() or is_comment(line) or _is_unit_row(split(line, delimiter, stamps))
+        cells = split(line, delimiter, stamps)
+        return not line.strip() or is_comment(line) or _is_unit_row(cells, below)
 
+    below = _rows_below(lines, 0, delimiter, stamps)
     above = [line.strip() for line in takewhile(is_title, lines[:MAX_LINES_ABOVE_HEADER])]
     width = _usual_width(lines, len(above), delimiter, stamps) or len(names)
     return Layout(delimiter, names, len(above), width, above[-20:], [], stamps)
@@ -203,19 +206,19 @@ def _holds_values(cells: Sequence[str]) -> bool:
     return any(_VALUE.match(cell[:100].strip()) for cell in cells)
 
 
-def _is_unit_row(cells: Sequence[str]) -> bool:
-    """No value, and no sign that values are missing, as there would be in a row of data."""
-    words = {cell.strip().lower() for cell in cells}
-    return (
-        not _holds_values(cells)
-        and not words & {"na", "nan", "null", "n/a", "none", "inf"}
-        and any(words)
-        and not (
-            len(cells) > 1
-            and cells[0].strip()
-            and not any(map(str.strip, cells[1:]))
-            and not cells[0].count(" ")
-        )
+def _is_unit_row(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a line is all words, and nothing suggests a row whose readings failed."""
+    words = [cell.strip().lower() for cell in cells]
+    if _holds_values(cells) or not any(words) or any(map(_FAILED_READING.fullmatch, words)):
+        return False
+    if not below:
+        return True
+    if len(cells) < len(_without_empty_tail(below[0])):
+        return any(" " in word for word in words)  # a remark, rather than a piece of a row
+    return not any(
+        cell.strip() and cell == other
+        for row in below
+        for cell, other in zip(cells, row, strict=False)
     )
 
 

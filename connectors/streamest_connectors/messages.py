@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from streamest_connectors.batch import Batch, Origin, Reject, Request
-from streamest_connectors.conversion import Cells, Converter
+from streamest_connectors.conversion import Cells, Converter, frame_of
 from streamest_connectors.limits import MAX_COLUMNS, MAX_JSON_DEPTH, MAX_LINE_BYTES
 from streamest_connectors.names import copied_names, plain, requested_names
 
@@ -83,7 +83,7 @@ def message_cells(
         else:
             texts = values if kinds <= {str, type(None)} else list(map(_text, values))
             columns.append(pl.Series(name, texts, pl.String))
-    frame, records = pl.DataFrame(columns, height=len(messages)), np.arange(len(messages))
+    frame, records = frame_of(columns, len(messages)), np.arange(len(messages))
     if faults:
         records = np.delete(records, list(faults))
         frame = frame[records]

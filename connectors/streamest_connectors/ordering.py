@@ -23,7 +23,7 @@ def is_newest_first(batch: Batch) -> bool:
     if steps.count() < 2:
         steps = frame["time"].diff() if frame.height > 20 else steps
     back, forward = (steps < 0).sum(), (steps > 0).sum()
-    return back >= 2 and back >= 9 * forward
+    return back >= 2 and back >= 4 * forward
 
 
 def opening_of(batch: Batch) -> tuple[str, float] | None:

@@ -31,12 +31,9 @@ def natural(name: str) -> tuple[list[str | int], str]:
 
 
 def rotated_copies(path: Path) -> list[Path]:
-    """Files such as log.csv.1, log.csv.2.gz and log-2024-01-31.csv, oldest first."""
-    stem, suffix, stamp = (
-        re.escape(path.stem),
-        re.escape(path.suffix),
-        r"[-._](?:\d[-\d._T:]*|old|bak)",
-    )
+    """Files such as log.csv.1, log.1.csv.gz and log-2024-01-31.csv, oldest first."""
+    stem, suffix = re.escape(path.stem), re.escape(path.suffix)
+    stamp = r"(?:\.\d+|\.old|[-._]\d{4}-?\d\d-?\d\d[-\d._T:]*)"
     shape = re.compile(rf"{stem}(?:{suffix}{stamp}|{stamp}{suffix})(?:\.gz|\.zst|\.bz2)?")
     copies = [other for other in path.parent.iterdir() if shape.fullmatch(other.name)]
     # Of two written in the same instant, the one with the higher number was rotated first.

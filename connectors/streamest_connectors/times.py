@@ -132,6 +132,8 @@ class TimeReader:
             format = format.replace(".%f", "%.f")
             if ",%f" in format:
                 format, text = format.replace(",%f", "%.f"), dates.tidy(text)
+            if not re.search("%-?[HIkTRXrsc+]", format) and "%M" in format:
+                text, format = "0 " + text, "%H " + format
             if not re.search("%-?[YyFDsc+xv]", format):
                 clock = text.str.to_time(format, strict=False).to_physical()
                 if not re.search("%-?[dejmbB]", format):

@@ -1,0 +1,319 @@
+"""Each form in which people save a table gives the clean file's rows."""
+
+import codecs
+import gzip
+import re
+from datetime import datetime
+
+import openpyxl
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamest_connectors.batch import InputError, Request, TimeSpec
+from tests.files.reading import LOG, X, read, source_of
+
+HEADER = ["key", "time", "x", "y"]
+TABLE = [
+    ["Zürich", "2024-03-14 09:00:00", "1.5", "-20.25"],
+    ["007", "2024-03-14 09:00:01", "1234.5", "3"],
+    ["7", "2024-03-14 09:00:02", "2.125", "0.5"],
+    ["NA", "2024-03-14 09:00:03", "-3e-05", "4.75"],
+]
+START = 1_710_406_800
+CLEAN = [
+    (key, (START + second) * 10**9, float(x), float(y))
+    for second, (key, _, x, y) in enumerate(TABLE)
+]
+
+
+def table_text(delimiter=",", decimal=".", quoted=False, above=(), below=(), header=HEADER,
+               mark="", tail="", between=(), end="\n", last_end=True):  # fmt: skip
+    def line(cells):
+        cells = [f'"{cell}"' if quoted or delimiter in cell else cell for cell in cells]
+        return delimiter.join(cells) + tail.replace(",", delimiter)
+
+    rows = [
+        line([key, time, *(n.replace(".", decimal) for n in rest)]) for key, time, *rest in TABLE
+    ]
+    middle = [
+        mark + line(header) if extra == "header" else extra.replace(",", delimiter)
+        for extra in between
+    ]
+    lines = [*above, mark + line(header), *map(line, below), *rows[:2], *middle, *rows[2:]]
+    return end.join(lines) + end * last_end
+
+
+FORMS = {
+    "delimiter": [",", ";", "\t", " ", "|"],
+    "decimal": [".", ","],
+    "quoted": [False, True],
+    "above": [
+        (),
+        ("Logger export", "Serial: 1234, firmware 2.1", ""),
+        ("# the key, time, x and y of each fix", "#"),
+        ("sep=;",),
+        ('"TOA5","Station","CR1000","1234"',),
+    ],
+    "below": [
+        (),
+        (["id", "UTC", "°C", "m/s"],),
+        (["id", "TS", "m", "1/s"], ["-", "-", "Avg", "Smp"]),
+    ],
+    "header": [HEADER, ["KEY", "Time", "X", "y"]],
+    "mark": ["", "# ", "#"],
+    "tail": ["", ",", ",,,"],
+    "between": [(), ("", ""), (",,,",), ("header",), ("# paused, then resumed",), ("   ",)],
+    "end": ["\n", "\r\n", "\r", "\r\r\n"],
+    "last_end": [True, False],
+}
+ENCODINGS = {
+    "utf-8": str.encode,
+    "utf-8-sig": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "utf-16 without a BOM": lambda text: text.encode("utf-16-le"),
+    "cp1252": lambda text: text.encode("cp1252"),
+}
+PACKINGS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "gzip in two members": lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:]),
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+
+
+def assert_clean(path, **options):
+    result = read(path, **options)
+    assert (result.rows, result.rejects) == (CLEAN, [])
+
+
+@pytest.mark.parametrize(("name", "value"), [(n, v) for n, values in FORMS.items() for v in values])
+def test_one_form(save, name, value):
+    assert_clean(save(table_text(**{name: value})))
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_encodings_and_compression_whatever_the_extension(save, encoding, packing):
+    assert_clean(save(PACKINGS[packing](ENCODINGS[encoding](table_text())), "log.dat"))
+
+
+@given(
+    form=st.fixed_dictionaries({name: st.sampled_from(values) for name, values in FORMS.items()}),
+    encoding=st.sampled_from(list(ENCODINGS)),
+    packing=st.sampled_from(list(PACKINGS)),
+    block=st.sampled_from([7, 64, 2**21]),
+)
+def test_forms_in_combination(tmp_path_factory, form, encoding, packing, block):
+    path = tmp_path_factory.mktemp("forms") / "log.txt"
+    path.write_bytes(PACKINGS[packing](ENCODINGS[encoding](table_text(**form))))
+    assert_clean(path, block=block)
+
+
+def test_padded_cells(save):
+    assert_clean(save(table_text().replace(",", " , ")))
+    assert_clean(save(table_text(quoted=True).replace(",", ", ")))
+
+
+def test_aligned_columns_with_a_space_inside_the_time(save):
+    assert_clean(
+        save("".join("  ".join(f"{c:>20}" for c in row) + "\n" for row in [HEADER, *TABLE]))
+    )
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+@pytest.mark.parametrize("keep_header", [False, True])
+def test_columns_names_the_fields(save, delimiter, keep_header):
+    lines = table_text(delimiter, header=list("abcd")).splitlines(keepends=True)
+    assert_clean(save("".join(lines[not keep_header :])), columns=tuple(HEADER))
+
+
+def test_no_header_names_columns(save):
+    with pytest.raises(InputError, match=r"no header.*input\.columns"):
+        read(save(table_text().partition("\n")[2]))
+
+
+def test_a_missing_column_is_named_with_the_nearest(save):
+    with pytest.raises(InputError, match=r"no column 'tme'. Did you mean 'time'"):
+        read(save(table_text()), Request(("x",), time=TimeSpec(("tme",))))
+
+
+def test_a_column_named_twice_is_refused_only_if_used(save):
+    assert read(save("x,z,z\n1,2,3\n"), X).values == [1]
+    with pytest.raises(InputError, match="2 columns named 'x'"):
+        read(save("x,x\n1,2\n"), X)
+
+
+def test_an_exact_name_wins(save):
+    assert read(save("X,x\n1,2\n"), X).values == [2]
+
+
+def test_columns_are_spelled_as_hinted(save):
+    source = source_of(save('Title\n TIME ;"Air\n(°C)"\n1;2\n'))
+    assert source.columns(["time"]) == ["time", "Air (°C)"]
+
+
+def test_columns_without_hints(save):
+    assert source_of(save(table_text(";", ",", above=["My log", ""]))).columns() == HEADER
+
+
+def test_missing_markers(save):
+    cells = ["", "NA", "NAN", "null", " n/a ", "#N/A", "-200", "-200.0", "ERR", "-2000"]
+    result = read(
+        save("n,x\n" + "".join(f"1,{cell}\n" for cell in cells)), X, missing=(-200, "err")
+    )
+    assert (result.values, result.rejects) == ([None] * 9 + [-2000], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("n;x\n1;1.234,5\n2;1.234\n", [1234.5, 1234]),
+        ('n,x\n1,"1,234"\n2,2.5\n', [1234, 2.5]),
+        ("n;x\n1;1,234\n2;2,345\n", [1.234, 2.345]),
+        ("n;x\n1;1.234\n2;2.345\n", [1.234, 2.345]),
+        ("n;x\n1;1 234,5\n2;\u22122,5\n", [1234.5, -2.5]),
+        ("n;x\n1;1'234.5\n2;+.5\n", [1234.5, 0.5]),
+        ("x\n1,5\n2,5\n", [1.5, 2.5]),
+    ],
+)
+def test_number_spellings(save, text, expected):
+    assert read(save(text), X).values == expected
+
+
+def test_a_comma_that_could_be_either_names_decimal(save):
+    path = save('n,x\n1,"1,234"\n2,"2,345"\n')
+    with pytest.raises(InputError, match=r"input\.decimal"):
+        read(path, X)
+    assert read(path, X, decimal=",").values == [1.234, 2.345]
+    assert read(path, X, decimal=".").values == [1234, 2345]
+
+
+@pytest.mark.parametrize("late", ["1.5", "1,5"])
+def test_a_decimal_after_a_million_integers(save, late):
+    source = source_of(save("n;x\n" + "1;2\n" * 10**6 + f"1;{late}\n"))
+    assert list(source.batches(X))[-1].numbers["x"][-1] == 1.5
+
+
+def test_windows_text_after_megabytes_of_ascii(save):
+    path = save(("key,x\n" + "a,1\n" * 10**6 + "Genève,2\n").encode("cp1252"))
+    assert list(source_of(path).batches(Request(("x",), "key")))[-1].keys[-1] == "Genève"
+
+
+@pytest.mark.parametrize("name", ["°", "T °C", "µg/m³", "Größe", "é", "€", "Ñandú"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_lone_accent_in_the_header(save, name, encoding):
+    assert read(save(f"n,{name}\n1,2\n".encode(encoding)), Request((name,))).values == [2]
+
+
+def test_another_encoding_by_name(save):
+    path = save("n,温度\n1,2\n".encode("shift_jis"))
+    assert read(path, Request(("温度",)), encoding="shift_jis").values == [2]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b"a,2024-03-14 09:00:01,1", "3 fields"),
+        (b"a,2024-03-14 09:00:01,1,2,3", "5 fields"),
+        (b'a,2024-03-14 09:00:01,"1,2', "stray quote"),
+        (b'a,2024-03-14 09:00:01,"1"2,2', "stray quote"),
+        (b"a\xff\xfe,2024-03-14 09:00:01,1,2", "not text"),
+        (b"\0\0\0a,2024-03-14 09:00:01,1,2", "not text"),
+        (b"a,2024-03-14 09:00:01,1.2.3,2", "'x' is not a number"),
+        (b'a,2024-03-14 09:00:01,"1,5",2', "decimal mark"),
+        (b"a,2024-02-30 09:00:01,1,2", "'time' is not a time"),
+        (b"a,9999-03-14 09:00:01,1,2", "'time' is not a time"),
+        (b"a,,1,2", "time 'time' is missing"),
+        (b" ,2024-03-14 09:00:01,1,2", "key 'key' is missing"),
+    ],
+)
+@pytest.mark.parametrize("block", [16, 2**21])
+def test_a_garbled_line_costs_only_itself(save, line, reason, block):
+    lines = table_text().encode().splitlines()
+    result = read(save(b"\n".join([*lines[:2], b"", line, *lines[2:], b""])), block=block)
+    assert (result.rows, result.lines) == (CLEAN, [4])
+    assert reason in result.rejects[0].reason
+    assert result.rejects[0].text == line.decode(errors="backslashreplace")
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(save):
+    result = read(save('x,note\n1,"a\n2,b\n3,c\n4,d"\n5,e\n'), X)
+    assert (result.values, result.lines) == ([2, 3, 4, 5], [2])
+
+
+def test_a_quoted_line_break_stays_in_its_cell(save):
+    result = read(save('x,note\n1,"a\n\n# b, ""c"""\nbad,d\n'), Request(("x",), keep=("note",)))
+    assert (result.copied, result.lines) == ([('a\n\n# b, "c"',)], [5])
+
+
+def test_rows_above_the_header_do_not_vanish(save):
+    result = read(save("1,2\n3,4\nn,x\n5,6\n"), X)
+    assert (result.values, result.lines) == ([6], [1, 2])
+
+
+@pytest.mark.parametrize("text", ["key,x\na,ERR\na,1\n", "x\nERR\n1\n", "n,x\nboot\n1,1\n"])
+def test_a_bad_first_row_is_not_taken_for_units(save, text):
+    result = read(save(text), X)
+    assert (result.values, result.lines) == ([1], [2])
+
+
+def test_a_new_header_with_other_columns_is_refused(save):
+    with pytest.raises(InputError, match="line 3, is a new header"):
+        read(save("x,y\n1,2\ny,x\n3,4\n"), Request(("x", "y")))
+
+
+def test_a_key_may_start_with_a_hash(save):
+    assert read(save("key,x\n#1,2\n#3,4\n"), Request(("x",), "key")).rows == [("#1", 2), ("#3", 4)]
+
+
+def test_a_row_traces_back_to_its_line(save):
+    batch = list(source_of(save("x\n\n1\nbad\n2\n")).batches(X))[-1]
+    reject = batch.origin.reject(1, "why")
+    assert (reject.where["line"], reject.text) == (5, "2")
+
+
+def test_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Data")
+    for row in [["My log"], [], HEADER]:
+        sheet.append(row)
+    for key, time, x, y in TABLE:
+        sheet.append([key, datetime.fromisoformat(time), float(x), float(y)])
+    book.save(tmp_path / "log.xlsx")
+    assert_clean(tmp_path / "log.xlsx", sheet="Data")
+    with pytest.raises(InputError, match="Its sheets are"):
+        read(tmp_path / "log.xlsx", sheet="data 2")
+
+
+def test_parquet(tmp_path):
+    frame = pl.read_csv(table_text().encode(), try_parse_dates=True)
+    nested = frame.select("key", pl.col("time").dt.cast_time_unit("ns"), fix=pl.struct("x", "y"))
+    nested.write_parquet(tmp_path / "log.parquet")
+    request = Request(("fix.x", "fix.y"), LOG.key, LOG.time)
+    assert_clean(tmp_path / "log.parquet", request=request, block=64)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\n \n", "is empty"),
+        (gzip.compress(b"x\n" + bytes(range(48, 58)) * 999)[:-12], "cut short"),
+        (b"PAR1 and no more", "no valid Parquet"),
+        (b"PK\3\4 and no more", "not a readable .xlsx"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\n", ".xls"),
+        (b'[\n  {"x": 1}\n]\n', "JSON Lines"),
+    ],
+)
+def test_an_unusable_file_names_the_cause(save, content, cause):
+    with pytest.raises(InputError, match=re.escape(cause)):
+        read(save(content), X)
+
+
+def test_a_header_alone_has_no_rows(save):
+    assert read(save("key,time,x,y")).rows == []
