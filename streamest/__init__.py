@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
+    from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
     from streamest.pipeline.estimate import estimate as estimate
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.
 _HOMES = {
+    "RLSRegressor": "estimators.least_squares.rls",
     "estimate": "pipeline.estimate",
 }
 __all__ = ["UserError", *_HOMES]

@@ -1,6 +1,6 @@
 """Hands a batch of rows to a kernel, and names what comes back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,10 +71,13 @@ def estimate_rows(
         for index in np.flatnonzero(statuses >= rows.NO_INPUT).tolist():
             row = {name: given.columns[name][index] for name in model.inputs}
             rejected[index] = model.rejection(statuses[index], row)
-        statuses = np.minimum(statuses, rows.NO_INPUT)
-    status = pl.Series("status", statuses.astype(np.uint8)).cat.to(_STATUS)
-    return Estimates(pl.DataFrame([status, *named_columns(names[1:], table)]), rejected)
+    columns = [status_column(statuses), *named_columns(names[1:], table)]
+    return Estimates(pl.DataFrame(columns), rejected)
 
 
-def named_columns(names: Sequence[str], table: np.ndarray) -> list[pl.Series]:
+def status_column(statuses: np.ndarray) -> pl.Series:
+    return pl.Series("status", np.minimum(statuses.astype(np.uint8), rows.NO_INPUT)).cat.to(_STATUS)
+
+
+def named_columns(names: Sequence[str], table: Iterable[np.ndarray]) -> list[pl.Series]:
     return [pl.Series(name, values) for name, values in zip(names, table, strict=True)]

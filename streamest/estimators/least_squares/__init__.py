@@ -1,0 +1,1 @@
+"""The river regressors: recursive least squares, linear and nonlinear."""

@@ -1,0 +1,1 @@
+"""Recursive least squares on a triangular factor, linear and nonlinear."""

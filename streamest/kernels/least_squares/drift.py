@@ -1,0 +1,140 @@
+"""Following a drift: the guard against wind-up under forgetting, and the sliding window."""
+
+import numpy as np
+
+from streamest.kernels.compiler import inline
+from streamest.kernels.least_squares.factor import energy_of, rotate, row_of, rss_of
+from streamest.kernels.least_squares.plan import (
+    BLOCKS,
+    COUNT,
+    DOWNDATES,
+    HELD,
+    MASS,
+    RESIDUALS,
+    TRACKED,
+    FitPlan,
+)
+from streamest.kernels.memory import Floats, call
+from streamest.kernels.vectors import dot, fill
+
+# A coefficient is held while the information on it is below this share of its peak,
+_STARVED = 1e-3
+# unless the data put it five standard errors away for a whole memory and this many more rows.
+_CONTRADICTION, _PATIENCE = 25.0, 10.0
+# Below this share of its column's energy, a pivot is too near rounding to contradict anything.
+_UNRELIABLE = 1e-22
+# Forgetting takes no pivot below this share of its peak, or to where it would underflow.
+_FLOOR, _UNDERFLOW = 1e-40, 1e-200
+
+# A window is factored afresh once a sum has fallen to this share of its peak,
+_DIGITS_LOST = 1e-3
+# and after this many passes in any case.
+_MOST_PASSES = 4
+
+
+@inline
+def _hold(plan: FitPlan, state: Floats, peaks: Floats, doubts: Floats) -> None:
+    """Solve for the coefficients that are not held, given those that are."""
+    terms, targets, factor = plan.terms, plan.targets, state + BLOCKS
+    rss, energy, held = rss_of(plan, factor), energy_of(plan, factor), 0.0
+    for i in range(terms - 1, -1, -1):
+        row, level = row_of(plan, factor, i), factor[i] / state[MASS]
+        starved, contradicted = level < _STARVED * peaks[i], False
+        for target in range(targets):
+            values = state + (plan.guard_at + target * terms)
+            free = row[terms + target] - dot(row + (i + 1), values + (i + 1), terms - 1 - i)
+            if starved and doubts[i]:
+                evidence = factor[i] * (free - values[i]) ** 2 * state[RESIDUALS]
+                contradicted |= evidence > _CONTRADICTION * rss[target * (targets + 1)]
+            else:
+                values[i] = free
+        doubted = contradicted and factor[i] > _UNRELIABLE * energy[i]
+        doubts[i] = doubts[i] + 1.0 if doubted else 1.0 * starved
+        if doubts[i] > state[MASS] + _PATIENCE:
+            peaks[i] = level  # which frees it at the next row
+        held += starved
+    if (held == 0.0) != (state[HELD] == 0.0):
+        state[TRACKED] = 0.0
+    state[HELD] = held
+
+
+def guard(plan: FitPlan, state: Floats) -> int:
+    """Hold the coefficients on which the input has stopped giving information.
+
+    The factor stays that of weighted least squares: only the reported solution changes. The
+    guard's block has that solution, and each term's peak and last information per row, and a
+    count: 0 if the term is free, else 1 + the rows in a row that have contradicted it.
+    """
+    terms, pivots, second = plan.terms, state + BLOCKS, state + plan.second_at
+    peaks = state + (plan.guard_at + plan.targets * terms)
+    levels, per_row, starved = peaks + terms, 1.0 / state[MASS], False
+    for i in range(terms):
+        level, peak = pivots[i] * per_row, peaks[i]
+        # A spike raises the level once and then fades, so it can at most double the peak.
+        if level > peak and level > levels[i] and (levels[i] or not plan.ridge):
+            peaks[i] = min(level, 2.0 * peak) if peak else level
+        levels[i] = level
+        starved |= level < _STARVED * peak
+        floor = max(_FLOOR * peak, _UNDERFLOW)
+        if 0.0 < pivots[i] < floor:
+            pivots[i] = floor
+        if 0.0 < second[i] < _UNDERFLOW:
+            second[i] = _UNDERFLOW
+    if starved or state[HELD]:
+        _hold(plan, state, peaks, levels + terms)
+    return 0
+
+
+@inline
+def _digits_lost(plan: FitPlan, factor: Floats, peaks: Floats) -> bool:
+    """Note the peaks of the pivots and energies, and say whether one has fallen far below."""
+    terms, targets, lost = plan.terms, plan.targets, False
+    for i in range(terms + plan.size):
+        peaks[i] = max(peaks[i], factor[i])
+        lost |= not factor[i] >= _DIGITS_LOST * peaks[i]
+    rss, peaks = rss_of(plan, factor), peaks + (terms + plan.size)
+    for target in range(targets):
+        value = rss[target * (targets + 1)]
+        peaks[target] = max(peaks[target], value)
+        if peaks[target] > 1e-24 * energy_of(plan, factor)[terms + target]:
+            lost |= not value >= _DIGITS_LOST * peaks[target]
+        else:  # an exact fit has only rounding to lose
+            rss[target * (targets + 1)] = max(value, 0.0)
+    return lost
+
+
+def slide(plan: FitPlan, state: Floats) -> int:
+    """Put the row just learned into the window, and take the oldest out of the factor.
+
+    The window's block has the peaks since it was factored, then each row with its weight.
+    """
+    size, window, factor, design = plan.size, plan.window, state + BLOCKS, plan.design
+    peaks = state + plan.window_at
+    kept = peaks + 2 * size
+    place = (int(state[COUNT]) - 1) % window
+    oldest = kept + place * (size + 1)
+    for i in range(size):
+        design[i], oldest[i] = oldest[i], design[i]
+    weight, oldest[size] = oldest[size], plan.weight
+    _digits_lost(plan, factor, peaks)
+    if not weight:
+        return 0
+    plan.weight, plan.variance = -weight, -1.0 / weight
+    if state[TRACKED]:
+        call(plan.track, plan, state)
+    rotate(plan, factor, design, -weight)
+    state[RESIDUALS] -= 1.0
+    state[DOWNDATES] += 1.0
+    if _digits_lost(plan, factor, peaks):
+        state[TRACKED] = 0.0
+    elif state[DOWNDATES] < _MOST_PASSES * window:
+        return 0
+    fill(factor, 0.0, plan.factor_width)
+    fill(peaks, 0.0, 2 * size)
+    state[RESIDUALS] = state[DOWNDATES] = 0.0
+    if plan.prior:
+        call(plan.prior, plan, state)
+    for age in range(window):
+        row = kept + (place + 1 + age) % window * (size + 1)
+        state[RESIDUALS] += rotate(plan, factor, row, row[size]) < np.inf
+    return 0

@@ -1,0 +1,112 @@
+"""Describes a fit, in the order of the output's columns."""
+
+import numpy as np
+
+from streamest.kernels.compiler import inline
+from streamest.kernels.least_squares.covariance import freedom, noise_covariance, tracked_row
+from streamest.kernels.least_squares.factor import mark_determined, row_of, rss_of, solve
+from streamest.kernels.least_squares.plan import (
+    BLOCKS,
+    HELD,
+    MASS,
+    MASS_SQUARED,
+    NOISE_MASS,
+    RESIDUALS,
+    STATISTICS,
+    TRACKED,
+    FitPlan,
+)
+from streamest.kernels.least_squares.step import given_sigma
+from streamest.kernels.memory import Floats, call
+from streamest.kernels.rows import COVARIANCE, STATE, STD
+from streamest.kernels.vectors import copy, fill
+
+_PER_TARGET = len(STATISTICS)
+
+
+@inline
+def solution(plan: FitPlan, state: Floats, out: Floats) -> None:
+    """The coefficients of each target, with those that the guard holds."""
+    if state[HELD]:
+        copy(out, state + plan.guard_at, plan.targets * plan.terms)
+    else:
+        solve(plan, state + BLOCKS, out)
+
+
+@inline
+def _uncertainty(plan: FitPlan, state: Floats, marks: Floats, stds: Floats) -> None:
+    terms, targets = plan.terms, plan.targets
+    pairs = stds + targets * terms
+    for a in range(targets):
+        noise = noise_covariance(plan, state, a, a)
+        for i in range(terms):
+            row = tracked_row(plan, state, i)
+            stds[a * terms + i] = np.sqrt(noise * max(row[i], 0.0)) * marks[i]
+            if plan.detail < COVARIANCE:
+                continue
+            scale = noise * marks[i]
+            for j in range(terms - 1 - i):
+                pairs[j] = scale * row[i + 1 + j] * marks[i + 1 + j]
+            pairs = pairs + (terms - 1 - i)
+            for b in range(a + 1, targets):
+                scale = noise_covariance(plan, state, a, b) * marks[i]
+                for j in range(terms):
+                    pairs[j] = scale * tracked_row(plan, state, min(i, j))[max(i, j)] * marks[j]
+                pairs = pairs + terms
+
+
+def report(plan: FitPlan, state: Floats) -> int:
+    """Write NIS and the forecasts, then as much of the fit as `plan.detail` asks for."""
+    terms, targets, marks = plan.terms, plan.targets, plan.spare
+    plan.out[0] = plan.nis
+    for target in range(targets):
+        plan.out[1 + target] = plan.predicted[target]
+    if plan.detail < STATE:
+        return 0
+    out, count = plan.out + (1 + targets), targets * terms
+    determined = mark_determined(plan, state + BLOCKS, marks)
+    if plan.estimate_at:
+        copy(out, state + plan.estimate_at, count)
+    else:
+        solution(plan, state, out)
+    for target in range(targets):
+        for i in range(terms):
+            out[target * terms + i] *= marks[i]
+    if plan.detail < STD:
+        return 0
+    if determined and (state[RESIDUALS] or given_sigma(plan, state)):
+        if not state[TRACKED]:
+            call(plan.refresh, plan, state)
+        _uncertainty(plan, state, marks, out + count)
+    else:
+        fill(out + count, np.nan, plan.outputs - 1 - targets - count)
+    if plan.statistics:
+        call(plan.statistics, plan, state)
+    return 0
+
+
+def statistics(plan: FitPlan, state: Floats) -> int:
+    """Fill the end of a report with each target's STATISTICS and the degrees of freedom."""
+    terms, targets, factor = plan.terms, plan.targets, state + BLOCKS
+    out = plan.out + (plan.outputs - _PER_TARGET * targets - 1)
+    for target in range(targets):
+        sigma = np.sqrt(noise_covariance(plan, state, target, target))
+        rss, explained = rss_of(plan, factor)[target * (targets + 1)], 0.0
+        for i in range(plan.intercept, terms):
+            explained += factor[i] * row_of(plan, factor, i)[terms + target] ** 2
+        out[0], out[1] = plan.predicted_std[target], plan.residuals[target]
+        out[2] = state[plan.sums_at + targets + target] / sigma if sigma else np.nan
+        out[3], out[4] = sigma, rss
+        out[5] = np.nan if plan.constrained or plan.estimate_at else explained / (explained + rss)
+        out = out + _PER_TARGET
+    # Satterthwaite's count: under forgetting, σ rests on more rows than their weights add up to.
+    rows = state[MASS] / state[MASS_SQUARED] if state[MASS] else 1.0
+    out[0] = np.inf if given_sigma(plan, state) else _residual_rows(plan, state) * rows
+    return 0
+
+
+@inline
+def _residual_rows(plan: FitPlan, state: Floats) -> float:
+    if plan.whiten or not state[RESIDUALS]:
+        return freedom(plan, state)
+    return freedom(plan, state) * state[MASS] / state[NOISE_MASS]
