@@ -7,11 +7,13 @@ from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
     from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
+    from streamest.estimators.kalman import KalmanFilter as KalmanFilter
     from streamest.pipeline.estimate import estimate as estimate
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.
 _HOMES = {
     "RLSRegressor": "estimators.least_squares.rls",
+    "KalmanFilter": "estimators.kalman",
     "estimate": "pipeline.estimate",
 }
 __all__ = ["UserError", *_HOMES]

@@ -1,6 +1,7 @@
 """Hands a batch of rows to a kernel, and names what comes back."""
 
 from collections.abc import Callable, Iterable, Sequence
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +32,16 @@ class Rows:
     def __init__(self, model: Model, numbers: pl.DataFrame, times: pl.Series | None) -> None:
         self.count = numbers.height if times is None else len(times)
         self.columns = {name: floats(numbers.get_column(name)) for name in model.columns}
-        self.times = (None, None) if times is None else split_times(times)
+        self.times: tuple[np.ndarray | None, ...] = (
+            (None, None) if times is None else split_times(times)
+        )
+
+    def take(self, order: np.ndarray) -> "Rows":
+        """The same rows in another order."""
+        taken = copy.copy(self)
+        taken.columns = {name: values[order] for name, values in self.columns.items()}
+        taken.times = tuple(None if part is None else part[order] for part in self.times)
+        return taken
 
     def plan(self, **fields: Any) -> BatchPlan:
         """A plan that points at these rows, which must outlive it."""

@@ -7,6 +7,7 @@ filter is more than its arithmetic. So a kernel takes one plan, whose Python twi
 import inspect
 import operator
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
@@ -54,8 +55,8 @@ class Plan:
     """A C struct with one 8-byte field for each annotation, zero until it is set.
 
     A subclass starts with the fields of its base, so it can stand in for it. A pointer field
-    is given an array, which the plan keeps alive. What a kernel assigns to a field is its own
-    scratch: Python does not see it, and reads results from arrays.
+    is given an array, which the plan keeps alive. What a kernel assigns to a field, Python
+    sees only through `read`.
     """
 
     fields: ClassVar[dict[str, Any]] = {}
@@ -81,6 +82,17 @@ class Plan:
                 "d" if kind is float else "q", self._memory.data, 8 * names.index(name), raw
             )
             setattr(self, name, value)
+
+    def link(self, name: str, plans: "Plan | Sequence[Plan]") -> None:
+        """Point a field at another plan, or at the addresses of several, and keep them alive."""
+        target = plans.address if isinstance(plans, Plan) else np.array([p.address for p in plans])
+        self.set(**{name: target})
+        setattr(self, f"_linked_{name}", plans)
+
+    def read(self, name: str) -> float:
+        """A number as a kernel left it."""
+        values = self._memory.view(float) if self.fields[name] is float else self._memory
+        return float(values[list(self.fields).index(name)])
 
     def array(self, name: str) -> np.ndarray:
         """The array behind a pointer field."""

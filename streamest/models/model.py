@@ -91,4 +91,4 @@ class Model(ABC):
         if status == rows.NOT_FINITE:
             return "a formula of the model is not finite for its values"
         absent = [name for name in self.inputs if not np.isfinite(row[name])]
-        return f"it has no value for {', '.join(map(repr, absent or [self.time]))}"
+        return f"it has no value for {', '.join(map(repr, absent or [str(self.time)]))}"

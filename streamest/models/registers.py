@@ -22,8 +22,12 @@ class Registers:
 
     def block(self, count: int) -> int:
         """Reserve `count` registers of zeros, and return the first."""
-        self._initial += [0.0] * count
-        return len(self._initial) - count
+        return self.constants([0.0] * count)
+
+    def constants(self, values: Sequence[float]) -> int:
+        """Reserve registers that start with these values, and return the first."""
+        self._initial += values
+        return len(self._initial) - len(values)
 
     def variables(self, variables: Sequence[Expr]) -> int:
         """Reserve registers where a kernel will put these variables, and return the first."""

@@ -1,0 +1,178 @@
+"""The Kalman filter as a river estimator."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from river import base
+
+from streamest.estimators.batches import Rows
+from streamest.estimators.frames import column_names, like, to_polars
+from streamest.estimators.smoothing import smooth
+from streamest.estimators.tracker import Forecast, Tracker
+from streamest.kernels.rows import NO_INPUT
+from streamest.models.kalman import build
+from streamest.models.kalman.settings import plain
+
+Sample = Mapping[Any, Any]
+Table = Mapping[str, Any]
+
+
+class KalmanFilter(base.MultiTargetRegressor):
+    """Estimates a hidden state, and its covariance, from noisy readings.
+
+    The keywords are the keys of a job's `[kalman]` table, and `time` names the time in each
+    sample. A model is a named `motion` with a `drift`, or matrices, or formulas. Without `x0` and
+    `P0` the start is exact, and what the readings do not yet determine is NaN.
+
+    >>> kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"x": 3}, time="t")
+    >>> kf.learn_one({"t": 0}, {"x": 10})
+    >>> kf.state
+    {'x': 10.0, 'x_rate': nan}
+    >>> kf.learn_one({"t": 2}, {"x": 14})
+    >>> kf.predict_one({"t": 3})
+    {'x': 16.0}
+    """
+
+    def __init__(
+        self,
+        *,
+        measure: Sequence[str] | Table,
+        time: str | None = None,
+        motion: str | None = None,
+        drift: float | str | Table | None = None,
+        quantities: Sequence[str] | None = None,
+        states: Sequence[str] | None = None,
+        F: Any = None,
+        Q: Any = None,
+        H: Any = None,
+        R: Any = None,
+        c: Any = None,
+        d: Any = None,
+        x0: Any = None,
+        P0: Any = None,
+        next: Table | None = None,
+        method: str = "ekf",
+        parameters: Mapping[str, float] | None = None,
+        gate: float | None = None,
+        reset_after: int = 5,
+        rewind: int = 0,
+        lag: int = 0,
+        forecast: float = 0.0,
+        adapt: float | None = None,
+        modes: Table | None = None,
+        dwell: float | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name not in ("self", "time")}
+        self._table, self.time = plain(given), time
+        self._tracker = Tracker(build(self._table, time, None))
+
+    def _get_params(self) -> dict[str, Any]:
+        # river would read attributes, but `states` and `forecast` mean something else here.
+        defaults = KalmanFilter.__init__.__kwdefaults__ or {}
+        table = self._table | {"time": self.time}
+        return {name: value for name, value in table.items() if value != defaults.get(name)}
+
+    def clone(self, new_params: Table | None = None, include_attributes: bool = False) -> Any:
+        """A filter with these settings, changed by `new_params`, that has seen no data."""
+        clone = type(self)(**(self._get_params() | dict(new_params or {})))
+        if include_attributes:
+            clone._tracker = copy.deepcopy(self._tracker)
+        return clone
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
+        return f"{type(self).__name__}({settings})"
+
+    def learn_one(self, x: Sample, y: Sample) -> None:  # type: ignore[override]
+        """Take in one row. `x` holds the time and inputs, and `y` whichever readings there are.
+
+        A row without its time or an input raises `UserError`, and changes nothing.
+        """
+        tracker = self._tracker
+        tracker.write(x, y)
+        if (status := tracker.advance()) >= NO_INPUT:
+            self._tracker = tracker.knowing(x.keys())
+            if self._tracker is tracker:
+                tracker.refuse(status)
+            self.learn_one(x, y)
+
+    def predict_one(self, x: Sample) -> dict[Any, float]:
+        """The readings expected at `x`, leaving out those not yet determined. Changes nothing."""
+        return self._tracker.expected(x)
+
+    def forecast(self, x: Sample | None = None, *, horizon: float | None = None) -> Forecast:
+        """The state and readings, with covariances, at the time in `x` or `horizon` from now.
+
+        Without `time`, `horizon` counts rows.
+        """
+        return self._tracker.forecast(x or {}, horizon)
+
+    def filter(self, frame: Any, detail: str = "covariance") -> Any:
+        """Learn from each row of a pandas, polars or Arrow frame, and return its estimate."""
+        table = self._read(frame)
+        return self._with_time(self._tracker.filter(table, detail).table, table, frame)
+
+    def smooth(self, frame: Any, detail: str = "covariance") -> Any:
+        """Estimate each row from the whole frame. The filter's own state plays no part."""
+        table, model = self._read(frame), self._tracker.model
+        given = Rows(model, table, None if self.time is None else table[self.time])
+        return self._with_time(smooth(model, given, None, detail).table, table, frame)
+
+    def _read(self, frame: Any) -> pl.DataFrame:
+        self._tracker = self._tracker.knowing(column_names(frame))
+        names = self._tracker.model.columns
+        return to_polars(frame, names if self.time is None else (self.time, *names))
+
+    def _with_time(self, estimates: pl.DataFrame, table: pl.DataFrame, frame: Any) -> Any:
+        if self.time is not None:
+            estimates.insert_column(0, table[self.time])
+        return like(estimates, frame)
+
+    @property
+    def states(self) -> list[str]:
+        """The names of the states, in the order of `covariance`."""
+        return list(self._tracker.model.states)
+
+    @property
+    def state(self) -> dict[str, float]:
+        return self._tracker.estimate()[0]
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self._tracker.estimate()[1]
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of all readings applied so far; Durbin and Koopman's diffuse one without a prior."""
+        return self._tracker.log_likelihood()
+
+    @property
+    def mode_probabilities(self) -> dict[str, float]:
+        return self._tracker.mode_probabilities()
+
+    @property
+    def status(self) -> str | None:
+        """Of the last row: ok, missing, outlier, late, reset or rejected."""
+        return self._tracker.last_row().status
+
+    @property
+    def nis(self) -> float:
+        """The last row's normalised innovation squared."""
+        return self._tracker.last_row().nis
+
+    @property
+    def innovation(self) -> np.ndarray:
+        """The last row's readings less their forecasts, in the order of `measure`."""
+        return self._tracker.last_row().innovation
+
+    @property
+    def innovation_covariance(self) -> np.ndarray:
+        return self._tracker.last_row().innovation_covariance
+
+    @property
+    def gain(self) -> np.ndarray:
+        """The last row's [states, readings] gain. A missing reading's column is zero."""
+        return self._tracker.last_row().gain

@@ -1,0 +1,215 @@
+"""Covariances as U D Uᵀ, which cannot lose symmetry or go negative.
+
+U is unit upper triangular and D is diagonal. A factor is packed by column, with D in the place
+of U's ones. The algorithms are Bierman's, Thornton's, and Agee and Turner's.
+"""
+
+from streamest.kernels.compiler import inline, kernel
+from streamest.kernels.kalman.plan import triangle
+from streamest.kernels.memory import Floats
+from streamest.kernels.vectors import (
+    LANES,
+    ROUNDING,
+    add_scaled,
+    dot,
+    fill,
+    load,
+    spread,
+    store,
+    total,
+    unless_rounding,
+)
+
+# Relative to the diagonal: a pivot below the first is zero, and one below minus the second
+# shows that the matrix is no covariance.
+_SINGULAR, INDEFINITE = 4e-15, 1e-8
+_SETTLED = 1e-14
+_SMALLEST = 1e-307  # whose reciprocal is still finite
+
+
+@kernel
+def factorise(factor: Floats, matrix: Floats, size: int) -> bool:
+    """Factor a square matrix, and say whether it is positive semi-definite."""
+    valid = True
+    for j in range(size - 1, -1, -1):
+        column, variance = factor + triangle(j), matrix[j * size + j]
+        for i in range(j + 1):
+            column[i] = matrix[j * size + i]
+        for k in range(j + 1, size):
+            later = factor + triangle(k)
+            if later[j] != 0.0:
+                add_scaled(column, -later[j] * later[k], later, j + 1)
+        if column[j] > _SINGULAR * variance:
+            for i in range(j):
+                column[i] /= column[j]
+        else:
+            valid &= column[j] >= -INDEFINITE * variance
+            for i in range(j):
+                valid &= column[i] * column[i] <= INDEFINITE * variance * matrix[i * size + i]
+            fill(column, 0.0, j + 1)
+    return valid
+
+
+@inline
+def variance_of(factor: Floats, i: int, size: int) -> float:
+    variance = factor[triangle(i) + i]
+    for k in range(i + 1, size):
+        column = factor + triangle(k)
+        variance += column[i] * column[i] * column[k]
+    return variance
+
+
+@kernel
+def expand(packed: Floats, factor: Floats, size: int) -> None:
+    """The upper triangle of the covariance, packed by column."""
+    for k in range(size):
+        column, result = factor + triangle(k), packed + triangle(k)
+        result[k] = column[k]
+        for j in range(k):
+            result[j] = column[j] * column[k]
+            add_scaled(packed + triangle(j), result[j], column, j + 1)
+
+
+@kernel
+def whiten(rows: Floats, width: int, factor: Floats, count: int) -> None:
+    """Multiply `count` rows by U⁻¹. Noise with this factor then has the diagonal covariance D."""
+    for k in range(count - 1, 0, -1):
+        column = factor + triangle(k)
+        for i in range(k):
+            if column[i] != 0.0:
+                add_scaled(rows + i * width, -column[i], rows + k * width, width)
+
+
+@inline
+def observe(factor: Floats, h: Floats, noise: float, gain: Floats, size: int) -> float:
+    """Condition on one noisy reading of h·x. Fills `gain`, and returns h P hᵀ + noise."""
+    variance, inverse = noise, 1.0 / noise
+    for j in range(size):
+        column = factor + triangle(j)
+        f = h[j] + dot(column, h, j)
+        v = column[j] * f
+        step, before = -f * inverse, variance
+        variance += f * v
+        inverse = 1.0 / variance
+        column[j] *= before * inverse
+        whole = j & -LANES
+        for i in range(0, whole, LANES):
+            u, b = load(column + i), load(gain + i)
+            store(column + i, u + spread(step) * b)
+            store(gain + i, b + spread(v) * u)
+        for i in range(j & (LANES - 1)):
+            entry, so_far = column[whole + i], gain[whole + i]
+            column[whole + i], gain[whole + i] = entry + step * so_far, so_far + v * entry
+        gain[j] = v
+    for i in range(size):
+        gain[i] *= inverse
+    return variance
+
+
+@kernel
+def observe_exactly(factor: Floats, h: Floats, gain: Floats, size: int) -> float:
+    """`observe` for a reading without noise.
+
+    What such a reading settles must end as a true zero. Were rounding error left in its place,
+    the next perfect reading would divide by that, and wipe out a real variance.
+    """
+    variance = 0.0
+    for j in range(size):
+        column = factor + triangle(j)
+        f, terms = h[j], abs(h[j])
+        for i in range(j):
+            f += column[i] * h[i]
+            terms += abs(column[i] * h[i])
+        f = unless_rounding(f, terms)
+        v = column[j] * f
+        step, before = (-f / variance if variance else 0.0), variance
+        variance += f * v
+        if variance:
+            column[j] *= before / variance
+        for i in range(j):
+            entry = column[i]
+            column[i] = unless_rounding(entry + step * gain[i], entry)
+            gain[i] = unless_rounding(gain[i] + v * entry, gain[i])
+        gain[j] = v
+    for i in range(size):
+        gain[i] = gain[i] / variance if variance else 0.0
+    return variance
+
+
+@kernel
+def add_outer(factor: Floats, weight: float, vector: Floats, size: int) -> None:
+    """P += weight · vector vectorᵀ, for a weight that is not negative. Spoils `vector`."""
+    for j in range(size - 1, -1, -1):
+        column, v = factor + triangle(j), vector[j]
+        if weight * v * v == 0.0:
+            continue
+        pivot = column[j] + weight * v * v
+        keep, take = column[j] / pivot, weight * v / pivot
+        for i in range(j):
+            entry = vector[i]
+            vector[i] = unless_rounding(entry - v * column[i], entry)
+            column[i] = keep * column[i] + take * entry
+        column[j], weight = pivot, weight * keep
+
+
+@inline
+def padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@inline
+def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats) -> None:
+    """P = F P Fᵀ + Q, where `noise` is the factor of Q.
+
+    The rows of [F U, U_Q] are made orthogonal under the weights [D, D_Q], from the last up.
+    The columns of U_Q are in reverse, so that row j is zero from entry 2·size - j on.
+    """
+    narrow, wide = padded(size), padded(2 * size)
+    weights, weighted, rows = work, work + wide, work + 2 * wide
+    unit = rows + size * wide
+    for i in range(0, (size + 2) * wide + size * narrow, LANES):
+        store(work + i, spread(0.0))
+    for j in range(size):
+        column, other, mirror = factor + triangle(j), noise + triangle(j), 2 * size - 1 - j
+        for i in range(j):
+            unit[i * narrow + j], rows[i * wide + mirror] = column[i], other[i]
+        unit[j * narrow + j], rows[j * wide + mirror] = 1.0, 1.0
+        weights[j], weights[mirror] = column[j], other[j]
+    for i in range(size):
+        for k in range(0, narrow, LANES):
+            lanes = load(rows + (i * wide + k))
+            for j in range(min(k + LANES, size)):
+                lanes = lanes + spread(F[i * size + j]) * load(unit + (j * narrow + k))
+            store(rows + (i * wide + k), lanes)
+
+    for done in range(size):
+        j = size - 1 - done
+        column, row, length = factor + triangle(j), rows + j * wide, padded(2 * size - j)
+        lanes = spread(0.0)
+        for k in range(0, length, LANES):
+            scaled = load(weights + k) * load(row + k)
+            store(weighted + k, scaled)
+            lanes = lanes + scaled * load(row + k)
+        pivot = column[j] = total(lanes)
+        # With no noise of its own, a row may depend on the later ones. Its pivot is then zero.
+        if weights[size + done] == 0.0 and pivot <= ROUNDING**2 * variance_of(factor, j, size):
+            pivot = column[j] = 0.0
+        inverse = 1.0 / pivot if pivot > _SMALLEST else 0.0
+        for i in range(j):
+            column[i] = dot(rows + i * wide, weighted, length) * inverse
+        for i in range(j):
+            add_scaled(rows + i * wide, -column[i], row, length)
+
+
+@inline
+def unchanged(factor: Floats, before: Floats, size: int) -> bool:
+    """Whether two factors differ only by rounding, in whatever units the states have."""
+    for j in range(size):
+        new, old = factor + triangle(j), before + triangle(j)
+        if not abs(new[j] - old[j]) <= _SETTLED * old[j]:
+            return False
+        for i in range(j):
+            room = old[i] * old[i] * old[j] + before[triangle(i) + i]
+            if not (new[i] - old[i]) ** 2 * old[j] <= _SETTLED**2 * room:
+                return False
+    return True

@@ -1,0 +1,142 @@
+"""What the output says about a state, in the order of the model's output names."""
+
+import math
+
+import numpy as np
+
+from streamest.kernels.compiler import inline, kernel
+from streamest.kernels.kalman.factor import expand, variance_of
+from streamest.kernels.kalman.plan import (
+    ESTIMATE,
+    MEAN,
+    KalmanPlan,
+    factor_of,
+    kalman_plan_at,
+    triangle,
+    unknowns_of,
+)
+from streamest.kernels.kalman.unknowns import is_unknown
+from streamest.kernels.memory import Floats, call, floats_at
+from streamest.kernels.rows import (
+    COLUMNS,
+    COVARIANCE,
+    LATE,
+    NANOS,
+    NO_INPUT,
+    PREDICTION,
+    STARTED,
+    STATE,
+    STD,
+    TIME,
+    elapsed,
+)
+from streamest.kernels.vectors import copy, fill
+
+
+@kernel
+def _describe(plan: KalmanPlan, state: Floats, out: Floats) -> int:
+    """Write the states and, if the detail asks, their standard deviations. Returns how many."""
+    size, estimate, with_std = plan.size, state + ESTIMATE, plan.detail >= STD
+    for block in range(plan.blocks):
+        factor, unknowns = factor_of(plan, estimate, block), unknowns_of(plan, estimate, block)
+        for i in range(size):
+            k, known = block * size + i, not is_unknown(unknowns, i, size)
+            out[k] = estimate[MEAN + k] if known else np.nan
+            if with_std:
+                out[plan.states + k] = math.sqrt(variance_of(factor, i, size)) if known else np.nan
+    if plan.in_degrees:
+        call(plan.in_degrees, state + plan.anchor_at, out)
+    return plan.states * (1 + with_std)
+
+
+@inline
+def _covariances(plan: KalmanPlan, state: Floats, means: Floats, out: Floats) -> int:
+    size, count = plan.size, 0
+    for block in range(plan.blocks):
+        expand(plan.work, factor_of(plan, state + ESTIMATE, block), size)
+        for i in range(size):
+            for j in range(i + 1, plan.states - block * size):
+                # An unknown state has a NaN mean, which this passes on.
+                known = 0.0 * means[block * size + i] * means[block * size + j]
+                out[count] = known + (plan.work[triangle(j) + i] if j < size else 0.0) + 0.0
+                count += 1
+    return count
+
+
+def report(plan: KalmanPlan, state: Floats) -> int:
+    out, applied = plan.out, plan.status != LATE
+    if applied and plan.reported:
+        return 0
+    out[0] = plan.nis if applied else np.nan
+    for i in range(plan.readings):
+        out[1 + i] = plan.expected[i] if applied else np.nan
+    if plan.in_degrees:
+        for k in range(plan.fixes[0]):
+            call(plan.in_degrees, plan.origin, out + (1 + plan.fixes[1 + k]))
+    means = out = out + (1 + plan.readings)
+    if plan.detail >= STATE:
+        out = out + _describe(plan, state, out)
+    if plan.detail >= COVARIANCE:
+        out = out + _covariances(plan, state, means, out)
+    if plan.report_extras and plan.detail >= STATE:
+        plan.extras = out
+        call(plan.report_extras, plan, state)
+    return 0
+
+
+@kernel
+def _look_ahead(plan: KalmanPlan, state: Floats, steps: int) -> int:
+    """Step a copy of `state`, as the plan's own, to the row in the registers without readings."""
+    copy(plan.state, state, plan.core_width)
+    fill(plan.readings_in_row, np.nan, plan.readings)
+    if state[STARTED] and elapsed(state, plan.row) < 0.0:
+        plan.row[TIME], plan.row[NANOS] = state[TIME], state[NANOS]
+    for _ in range(steps):
+        plan.status = call(plan.step, plan, plan.state)
+    return plan.status
+
+
+def peek(plan_address: int, steps: int) -> int:
+    """Forecast the state of one plan with its `ahead` plan, and report there."""
+    plan: KalmanPlan = kalman_plan_at(plan_address)
+    ahead: KalmanPlan = kalman_plan_at(plan.ahead)
+    status = _look_ahead(ahead, plan.state, steps)
+    if status < NO_INPUT:
+        call(ahead.report, ahead, ahead.state)
+    return status
+
+
+def report_fully(plan_address: int, state_address: int) -> int:
+    """Report on any state at the greatest detail."""
+    plan: KalmanPlan = kalman_plan_at(plan_address)
+    plan.detail = COVARIANCE
+    call(plan.report, plan, floats_at(state_address))
+    plan.detail = PREDICTION
+    return 0
+
+
+def report_extras(plan: KalmanPlan, state: Floats) -> int:
+    """The columns of the optional features."""
+    out, applied = plan.extras, plan.status != LATE
+    described = plan.states * (1 + (plan.detail >= STD))
+    for k in range(plan.estimates - 1):
+        out[k] = math.exp(state[plan.weights_at + k])
+    out = out + (plan.estimates - 1)
+    if plan.scales_at:
+        for i in range(plan.readings):
+            out[i] = math.sqrt(state[plan.scales_at + i] or 1.0)
+        out = out + plan.readings
+    if plan.horizon:
+        ahead: KalmanPlan = kalman_plan_at(plan.ahead)
+        copy(ahead.row, plan.row, COLUMNS + plan.columns)
+        ahead.row[TIME] += plan.horizon if plan.timed else 0.0
+        fill(out, np.nan, described)
+        if applied and _look_ahead(ahead, state, 1 if plan.timed else int(plan.horizon)) < NO_INPUT:
+            _describe(plan, ahead.state, out)
+        out = out + described
+    if plan.lag:
+        fill(out, np.nan, 1 + described)
+        if applied and not plan.rewound and call(plan.smooth_lagged, plan, state):
+            out[0] = elapsed(plan.carried, state) if plan.timed else plan.lag
+            _describe(plan, plan.carried, out + 1)
+    return 0

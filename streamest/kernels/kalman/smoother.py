@@ -1,0 +1,116 @@
+"""Carries what later rows showed back to earlier ones (Rauch, Tung and Striebel).
+
+The next state is treated as a reading of this one, with H = F and R = Q. So the filter's own
+updates do the work, and a singular covariance or an unknown state needs no inverse.
+"""
+
+import numpy as np
+
+from streamest.kernels.compiler import inline
+from streamest.kernels.kalman import unknowns
+from streamest.kernels.kalman.factor import transform, whiten
+from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
+from streamest.kernels.kalman.plan import (
+    AFRESH,
+    ESTIMATE,
+    MEAN,
+    SPAN,
+    KalmanPlan,
+    factor_of,
+    kalman_plan_at,
+    triangle,
+    unknowns_of,
+)
+from streamest.kernels.kalman.recursion import move_mean, observe_any
+from streamest.kernels.kalman.track import prepare
+from streamest.kernels.memory import Floats, call
+from streamest.kernels.rows import (
+    LATE,
+    NO_INPUT,
+    PREDICTION,
+    batch_plan_at,
+    load_row,
+    report_row,
+    step_row,
+)
+from streamest.kernels.vectors import add_scaled, copy, dot, fill
+
+
+@inline
+def _condition_on_next(plan: KalmanPlan, estimate: Floats, block: int) -> Floats:
+    """Give a block its covariance were the next state known. Returns the gain from that state."""
+    size = plan.size
+    gains, gain, rows = plan.spare, plan.spare + size * size, plan.spare + (size + 1) * size
+    noise = plan.noise_factor + block * triangle(size)
+    fill(gains, 0.0, (3 * size + 1) * size)
+    for i in range(size):  # each row is one of F, then one of the identity
+        copy(rows + 2 * i * size, plan.F + (block * size + i) * size, size)
+        rows[(2 * i + 1) * size + i] = 1.0
+    whiten(rows, 2 * size, noise, size)
+    for i in range(size):
+        h, news = rows + 2 * i * size, rows + (2 * i + 1) * size
+        observe_any(plan, estimate, block, h, noise[triangle(i) + i], gain)
+        for j in range(size):
+            add_scaled(news, -h[j], gains + j * size, size)
+        for j in range(size):
+            add_scaled(gains + j * size, gain[j], news, size)
+    return gains
+
+
+def smooth_back(plan: KalmanPlan, filtered: Floats) -> int:
+    """Take `carried` one row back, to `filtered`. The registers hold the later of the two rows."""
+    size, state = plan.size, plan.before
+    estimate, later = state + ESTIMATE, plan.carried + ESTIMATE
+    copy(state, filtered, plan.core_width)
+    if plan.carried[SPAN] != AFRESH:
+        if plan.reframe:
+            call(plan.reframe, plan, plan.carried)
+            copy(state + plan.anchor_at, plan.carried + plan.anchor_at, ANCHOR_WIDTH)
+        prepare(plan, state, plan.carried[SPAN])
+        move_mean(plan, estimate, size)
+        add_scaled(plan.moved, -1.0, later + MEAN, plan.states)
+        for block in range(plan.blocks):
+            gains, first = _condition_on_next(plan, estimate, block), block * size
+            for i in range(size):
+                estimate[MEAN + first + i] -= dot(gains + i * size, plan.moved + first, size)
+            factor, later_factor = factor_of(plan, estimate, block), factor_of(plan, later, block)
+            transform(later_factor, gains, factor, size, plan.work)
+            copy(factor, later_factor, triangle(size))
+            own, inherited = unknowns_of(plan, estimate, block), unknowns_of(plan, later, block)
+            unknowns.move(inherited, gains, size, plan.work, False)
+            count = min(int(inherited[0]), size - int(own[0]))
+            copy(own + (1 + int(own[0]) * size), inherited + 1, count * size)
+            own[0] += count
+        if plan.recentre:
+            call(plan.recentre, plan, state)
+    copy(plan.carried, state, plan.core_width)
+    return 0
+
+
+def smooth_rows(plan_address: int, batch_address: int) -> int:
+    """Filter a batch whose rows are grouped by key, and then smooth it from its end."""
+    plan: KalmanPlan = kalman_plan_at(plan_address)
+    batch, width, start = batch_plan_at(batch_address), plan.width, 0
+    detail, outputs = plan.detail, plan.outputs
+    for end in range(1, batch.rows + 1):
+        if end < batch.rows and batch.slots[end] == batch.slots[start]:
+            continue
+        fill(batch.states, 0.0, width)
+        plan.detail, plan.outputs = PREDICTION, 1 + plan.readings
+        for index in range(start, end):
+            report_row(plan, batch, step_row(plan, batch, index), index)
+            copy(plan.filtered + (index - start) * width, batch.states, width)
+        copy(plan.carried, batch.states, width)
+        plan.detail, plan.outputs = detail, outputs
+        for index in range(end - 1, start - 1, -1):
+            plan.status, status = LATE, batch.statuses[index]
+            if status < NO_INPUT:
+                call(plan.report, plan, plan.carried)
+            for column in range(1 + plan.readings, outputs):
+                value = plan.out[column] if status < NO_INPUT else np.nan
+                batch.table[column * batch.rows + index] = value
+            if index > start and status < NO_INPUT and status != LATE:
+                load_row(plan, batch, index)
+                call(plan.smooth_back, plan, plan.filtered + (index - 1 - start) * width)
+        start = end
+    return 0

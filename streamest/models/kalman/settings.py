@@ -1,0 +1,80 @@
+"""The keys of `[kalman]`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from streamest.errors import UserError
+from streamest.settings import read_settings
+
+MAX_STATES = 1000
+MAX_READINGS = 1000
+MAX_HISTORY = 10_000
+MAX_MODES = 16
+
+# A number, or a formula.
+Entry = float | str
+# Shapes are checked where they are known.
+Array = Entry | list[Any] | None
+History = Annotated[int, Meta(ge=0, le=MAX_HISTORY)]
+
+
+class Dynamics(Struct, kw_only=True, frozen=True):
+    """The keys that a mode may set for itself."""
+
+    motion: Literal["level", "constant_velocity", "constant_acceleration"] | None = None
+    drift: Entry | dict[str, Entry] | None = None
+    F: Array = None
+    next: dict[str, Entry] | None = None
+    Q: Array = None
+    c: Array | dict[str, Entry] = None
+    parameters: dict[str, float] | None = None
+
+
+class KalmanSettings(Dynamics, kw_only=True, frozen=True):
+    measure: list[str] | dict[str, Entry | dict[str, Any]]
+    quantities: list[str] | None = None
+    states: list[str] | None = None
+    H: Array = None
+    R: Array = None
+    d: Array = None
+    x0: Array | dict[str, Entry] = None
+    P0: Array = None
+    method: Literal["ekf", "ukf"] = "ekf"
+    gate: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    reset_after: Annotated[int, Meta(ge=2, le=10**9)] = 5
+    rewind: History = 0
+    lag: History = 0
+    forecast: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
+    adapt: Annotated[float, Meta(ge=2, le=1e300)] | None = None
+    modes: dict[str, dict[str, Any]] | None = None
+    dwell: Annotated[float, Meta(gt=0, le=1e300)] | None = None
+
+
+class Measurement(Struct, frozen=True):
+    """One entry of `measure`, written as a table."""
+
+    of: str | None = None
+    std: Entry | None = None
+    angle: Literal["rad", "deg"] | None = None
+    lat: str | None = None
+    lon: str | None = None
+
+
+def plain(value: Any, depth: int = 8) -> Any:
+    """Settings from Python, with arrays and tuples as the lists that a job would hold."""
+    if depth == 0:
+        raise UserError("The settings of the filter are nested too deeply.")
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth - 1) for item in value]
+    return value
+
+
+def read_kalman(table: Mapping[str, Any]) -> KalmanSettings:
+    return read_settings(KalmanSettings, plain(table), "kalman.")
