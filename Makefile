@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench broker
 
 demo: .venv/with-base
 	$(BIN)/streamest run configs/fleet.toml --restart
@@ -18,6 +18,9 @@ lint: .venv/with-test .venv/with-lint
 
 bench: .venv/with-test .venv/with-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+broker:
+	$(PYTHON) -m tests.kafka.broker
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

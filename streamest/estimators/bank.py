@@ -76,6 +76,9 @@ class Bank:
         given = Rows(self.model, numbers, times)
         return smooth(self.model, given, keys, self.detail, self.expire)
 
+    def keys(self) -> pl.Series:
+        return self._keys(np.flatnonzero(self._alive()))
+
     def current(self) -> pl.DataFrame:
         """The `key`, `time` and estimate of every key. A timestamp is given in epoch seconds."""
         slots = np.flatnonzero(self._alive())

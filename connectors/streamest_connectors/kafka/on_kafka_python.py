@@ -1,0 +1,330 @@
+"""The client interface on kafka-python, with guards where that library loses data or stalls."""
+
+import contextlib
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaAdminClient,
+    KafkaConsumer,
+    KafkaProducer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+from kafka.admin import ConfigResource
+from kafka.protocol.consumer import IsolationLevel, OffsetSpec
+
+from streamest_connectors.batch import InputError
+from streamest_connectors.kafka import client
+from streamest_connectors.kafka.client import (
+    CONNECT_SECONDS,
+    REQUEST_SECONDS,
+    Edge,
+    Message,
+    Outage,
+    Partition,
+    Record,
+    Topic,
+)
+from streamest_connectors.kafka.options import KafkaOptions
+
+Result = TypeVar("Result")
+
+_as_message = attrgetter("offset", "timestamp", "key", "value")
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        raise client.failure(getattr(error, "errno", None), str(error)) from error
+
+
+def _watched(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Result:
+    """Give up on a call that has no timeout of its own. It is left to its thread."""
+    outcome: Future[Result] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        with _translated():
+            return outcome.result(seconds)
+    except TimeoutError:
+        raise Outage(f"Kafka did not answer within {seconds:g} s.") from None
+
+
+def _quietly(call: Callable[[], object]) -> None:
+    with contextlib.suppress(Outage, InputError):
+        _watched(call, 2)
+
+
+class _LastComplaint(logging.Handler):
+    """kafka-python reports every failure to connect as a timeout, and only logs the cause."""
+
+    text = "timed out"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args or ():
+            if isinstance(argument, Exception) and not isinstance(
+                argument, errors.KafkaTimeoutError
+            ):
+                self.text = str(argument)
+
+
+class Client:
+    def __init__(self, servers: str, options: KafkaOptions) -> None:
+        self._timeout = options.timeout
+        self._common = {
+            "bootstrap_servers": servers,
+            "client_id": "streamest",
+            "security_protocol": options.security_protocol,
+            "ssl_cafile": options.ca_file,
+            "ssl_certfile": options.cert_file,
+            "ssl_keyfile": options.key_file,
+            "ssl_password": options.key_password,
+            "sasl_mechanism": options.sasl,
+            "sasl_plain_username": options.username,
+            "sasl_plain_password": options.password,
+            "reconnect_backoff_max_ms": 1000,
+            "bootstrap_timeout_ms": int(CONNECT_SECONDS * 1000),
+        }
+        self._admin = self._log_in(servers, options)
+        self._common |= {"metrics_enabled": False, "allow_auto_create_topics": False}
+
+    def _log_in(self, servers: str, options: KafkaOptions) -> Any:
+        complaint = _LastComplaint(logging.WARNING)
+        logging.getLogger("kafka").addHandler(complaint)
+        try:
+            # A short try comes first, so that a refusal is not repeated until the deadline.
+            for seconds in (2, CONNECT_SECONDS - 2):
+                with contextlib.suppress(errors.KafkaError):
+                    return KafkaAdminClient(
+                        **self._common | {"bootstrap_timeout_ms": seconds * 1000}
+                    )
+                problem = client.connection_failure(servers, options.redact(complaint.text))
+                if isinstance(problem, InputError):
+                    break
+            raise problem
+        finally:
+            logging.getLogger("kafka").removeHandler(complaint)
+
+    def topic(self, name: str) -> Topic | None:
+        (found,) = _watched(lambda: self._admin.describe_topics([name]))
+        if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+            return None
+        if found["error_code"]:
+            raise client.failure(
+                found["error_code"], f"{errors.for_code(found['error_code'])(name)}"
+            )
+        identity = uuid.UUID(str(found.get("topic_id") or uuid.UUID(int=0)))
+        return Topic(len(found["partitions"]), identity.hex)
+
+    def cleanup_policy(self, name: str) -> str:
+        resource = ConfigResource("topic", name, ["cleanup.policy"])
+        found = _watched(lambda: self._admin.describe_configs([resource], config_filter="all"))
+        if "cleanup.policy" not in found["topic"][name]:
+            raise Outage(f"Kafka did not give the settings of the topic {name!r}.")
+        return str(found["topic"][name]["cleanup.policy"]["value"])
+
+    def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+        def create() -> None:
+            with contextlib.suppress(errors.TopicAlreadyExistsError):
+                self._admin.create_topics({name: {"num_partitions": partitions, "configs": config}})
+
+        _watched(create)
+
+    def delete_topic(self, name: str) -> None:
+        _watched(lambda: self._admin.delete_topics([name]))
+
+    def delete_group(self, name: str) -> bool:
+        outcome = _watched(lambda: self._admin.delete_groups([name]))[name]
+        if outcome not in ("OK", "GroupIdNotFoundError", "NonEmptyGroupError"):
+            raise client.failure(getattr(errors, outcome).errno, outcome)
+        return bool(outcome != "NonEmptyGroupError")
+
+    def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]:
+        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        level = (
+            IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+        )
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        found = _watched(lambda: self._admin.list_partition_offsets(wanted, level))
+        return {partition: found[partition].offset for partition in partitions}
+
+    def reader(self, offsets: Mapping[Partition, int]) -> "Reader":
+        return Reader(self._consumer(fetch_max_wait_ms=100), offsets)
+
+    def member(self, group: str, topics: Sequence[str]) -> "Member":
+        consumer = self._consumer(
+            group_id=group,
+            session_timeout_ms=int(self._timeout * 1000),
+            heartbeat_interval_ms=int(self._timeout * 100),
+        )
+        return Member(consumer, topics)
+
+    def _consumer(self, **config: object) -> Any:
+        with _translated():
+            return KafkaConsumer(
+                **self._common,
+                **config,
+                enable_auto_commit=False,
+                auto_offset_reset="none",
+                isolation_level="read_committed",
+            )
+
+    def writer(self, transactional_id: str, seconds: float) -> "Writer":
+        with _translated():
+            producer = KafkaProducer(
+                **self._common,
+                transactional_id=transactional_id,
+                transaction_timeout_ms=int(seconds * 1000),
+                max_block_ms=int(REQUEST_SECONDS * 1000),
+                batch_size=1 << 19,
+                linger_ms=50,  # a flush does not wait for it
+                retry_backoff_ms=10,
+            )
+        return Writer(producer, seconds)
+
+    def close(self) -> None:
+        _quietly(self._admin.close)
+
+
+class Reader:
+    def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
+        self._consumer = consumer
+        consumer.assign([TopicPartition(*partition) for partition in offsets])
+        for partition, offset in offsets.items():
+            consumer.seek(TopicPartition(*partition), offset)
+
+    def poll(self, limit: int, seconds: float) -> dict[Partition, list[Message]]:
+        with _translated():
+            found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=limit)
+        return {partition: list(map(_as_message, records)) for partition, records in found.items()}
+
+    def position(self, partition: Partition) -> int:
+        with _translated():
+            return int(self._consumer.position(TopicPartition(*partition), timeout_ms=100) or 0)
+
+    def pause(self, partitions: Sequence[Partition]) -> None:
+        self._consumer.pause(*(TopicPartition(*partition) for partition in partitions))
+
+    def resume(self, partitions: Sequence[Partition]) -> None:
+        self._consumer.resume(*(TopicPartition(*partition) for partition in partitions))
+
+    def close(self) -> None:
+        _quietly(self._consumer.close)
+
+
+class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
+        self._consumer = consumer
+        self._topic = topics[0]
+        self._assigned: list[int] | None = None
+        self._generation: object = None
+        consumer.subscribe(topics, listener=self)
+
+    # The listeners run on the I/O thread, where they may only pause and mark.
+    def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
+        for partition in assigned:
+            self._consumer.pause(partition)
+            self._consumer.seek(partition, 0)
+        self._generation = self._consumer.group_metadata()
+        self._assigned = sorted(number for topic, number in assigned if topic == self._topic)
+
+    def on_partitions_revoked(self, revoked: Iterable[Any]) -> None:
+        self._assigned = None
+
+    on_partitions_lost = on_partitions_revoked
+
+    def join(self) -> list[int] | None:
+        # A join that completes between two polls is discarded, so poll back to back.
+        deadline = time.monotonic() + 1
+        with _translated():
+            while self._assigned is None and time.monotonic() < deadline:
+                self._consumer.poll(timeout_ms=100)
+        return self._assigned
+
+    def revoked(self) -> bool:
+        before = self._generation
+        with _translated():
+            self._consumer.poll(timeout_ms=0)
+        return self._assigned is None or self._generation is not before
+
+    def generation(self) -> object:
+        return self._generation
+
+    def committed(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        with _translated():
+            found = {
+                partition: self._consumer.committed(
+                    TopicPartition(*partition), timeout_ms=REQUEST_SECONDS * 1000
+                )
+                for partition in partitions
+            }
+        return {partition: offset for partition, offset in found.items() if offset is not None}
+
+    def close(self) -> None:
+        _quietly(lambda: self._consumer.close(autocommit=False, timeout_ms=1500))
+
+
+class Writer:
+    def __init__(self, producer: Any, seconds: float) -> None:
+        self._producer = producer
+        self._seconds = seconds
+        self._sends: list[Any] = []
+        self._open = False
+        try:
+            _watched(producer.init_transactions)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self) -> None:
+        with _translated():
+            self._producer.begin_transaction()
+        self._open = True
+
+    def send(self, topic: str, records: Iterable[Record]) -> None:
+        send, now = self._producer.send, int(time.time() * 1000)
+        with _translated():
+            self._sends += [
+                send(topic, value, key, None, part, now) for part, key, value in records
+            ]
+
+    def flush(self) -> None:
+        # A commit succeeds even after a send has failed, so each one must be looked at.
+        sends, self._sends = self._sends, []
+        with _translated():
+            self._producer.flush(self._seconds)
+            for sent in sends:
+                if not sent.succeeded():
+                    sent.get(timeout=1)
+
+    def send_offsets(self, offsets: Mapping[Partition, int], generation: object) -> None:
+        marks = {TopicPartition(*at): OffsetAndMetadata(offset) for at, offset in offsets.items()}
+        _watched(
+            lambda: self._producer.send_offsets_to_transaction(marks, generation), self._seconds
+        )
+
+    def commit(self) -> None:
+        _watched(self._producer.commit_transaction, self._seconds)
+        self._open = False
+
+    def close(self) -> None:
+        if self._open:
+            _quietly(self._producer.abort_transaction)
+        _quietly(lambda: self._producer.close(timeout=0.5))

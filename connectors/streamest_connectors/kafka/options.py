@@ -1,0 +1,94 @@
+"""Where a topic is, and how to log in."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+
+from streamest_connectors.batch import InputError
+
+SCHEME = "kafka://"
+# A job reads a message's own key and timestamp as fields with these names.
+MESSAGE_KEY = "kafka.key"
+MESSAGE_TIMESTAMP = "kafka.timestamp"
+
+_NAME = r"[A-Za-z0-9._-]{1,240}"
+_SERVER = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?"
+_URL = re.compile(rf"{SCHEME}({_SERVER}(?:,{_SERVER})*)/({_NAME}(?:,{_NAME})*)", re.ASCII)
+
+
+class KafkaOptions(msgspec.Struct, frozen=True):
+    """A job's `[kafka]` table."""
+
+    client: Literal["kafka-python", "confluent"] = "kafka-python"
+    group: Annotated[str, msgspec.Meta(pattern=rf"\A{_NAME}\Z")] | None = None
+    timeout: Annotated[float, msgspec.Meta(ge=1, le=300)] = 10.0
+    check_keys: bool = True
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    key_password: str | None = None
+    sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    username: str | None = None
+    password: str | None = None
+
+    def __repr__(self) -> str:
+        return f"KafkaOptions(client={self.client!r}, ...)"  # never the secrets
+
+    @property
+    def security_protocol(self) -> str:
+        # A login implies TLS only if asked for, but a certificate is useless without it.
+        transport = "SSL" if self.tls or self.ca_file or self.cert_file else "PLAINTEXT"
+        return f"SASL_{transport}" if self.sasl else transport
+
+    def problems(self) -> list[str]:
+        login = {"sasl": self.sasl, "username": self.username, "password": self.password}
+        if not any(login.values()):
+            return []
+        return [f"A SASL login also needs 'kafka.{key}'." for key in login if not login[key]]
+
+    def redact(self, text: str) -> str:
+        for secret in filter(None, (self.password, self.key_password)):
+            text = text.replace(secret, "***")
+        return text
+
+
+@dataclass(frozen=True)
+class Address:
+    """One or more topics on a cluster."""
+
+    servers: str
+    topics: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.servers}/{','.join(self.topics)}"
+
+
+def parse_address(url: str) -> Address:
+    """
+    >>> parse_address("kafka://a,b:9093/radar,gps")
+    Address(servers='a:9092,b:9093', topics=('gps', 'radar'))
+    """
+    match = _URL.fullmatch(url)
+    if not match:
+        # The address is not repeated, since it may hold a password.
+        raise InputError(
+            "A Kafka address looks like kafka://host:9092/topic, with commas between several "
+            "hosts or topics. A login goes under [kafka]."
+        )
+    servers = (s if re.search(r":\d+$", s) else f"{s}:9092" for s in match[1].split(","))
+    return Address(",".join(servers), tuple(sorted(set(match[2].split(",")))))
+
+
+def default_group(inputs: tuple[str, ...], output: str) -> str:
+    """
+    >>> default_group(("gps", "radar"), "tracks")
+    'streamest-gps-radar-to-tracks'
+    """
+    name = "-".join(["streamest", *inputs, "to", output])
+    if len(name) > 200:
+        return f"{name[:180]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return name

@@ -1,0 +1,165 @@
+"""One or more co-partitioned topics as a feed."""
+
+import contextlib
+import time
+from collections.abc import Generator, Mapping, Sequence
+
+from streamest_connectors.batch import InputError, Request
+from streamest_connectors.feed import Part, Resume
+from streamest_connectors.kafka.backlog import Backlog
+from streamest_connectors.kafka.client import Edge, Outage, Partition, Topic, connect
+from streamest_connectors.kafka.decoding import PartitionDecoder
+from streamest_connectors.kafka.keys import KeyGuard
+from streamest_connectors.kafka.lane import Lane
+from streamest_connectors.kafka.options import (
+    MESSAGE_KEY,
+    MESSAGE_TIMESTAMP,
+    Address,
+    KafkaOptions,
+)
+from streamest_connectors.kafka.topics import describe_inputs, patiently, read_ranges
+from streamest_connectors.messages import field_names
+from streamest_connectors.names import as_hinted
+
+_SAMPLE_MESSAGES = 200
+_IDLE_SECONDS = 0.05
+_SURVEY_SECONDS = 2.0
+
+
+class TopicFeed:
+    can_resume = True
+
+    def __init__(
+        self,
+        address: Address,
+        options: KafkaOptions,
+        missing: Sequence[str | float],
+        batch_rows: int,
+    ) -> None:
+        self._client = connect(address.servers, options)
+        self._missing, self._check_keys = missing, options.check_keys
+        self._topics = describe_inputs(self._client, address.topics)
+        self.partitions = list(range(self._topics[address.topics[0]].partitions))
+        self._batch_rows = batch_rows
+        self._first_ends = self._offsets(self.partitions, "stable")
+        self._ends = dict(self._first_ends)
+        self._backlog: Backlog | None = None
+
+    def fields(self) -> list[str]:
+        """The names in the first few messages. Later ones may hold others."""
+        starts = self._offsets(self.partitions[:4], "start")
+        ends = {
+            at: min(start + _SAMPLE_MESSAGES, self._first_ends[at]) for at, start in starts.items()
+        }
+        values = [message[3] for _, message in read_ranges(self._client, starts, ends)]
+        return [*field_names(values), MESSAGE_KEY, MESSAGE_TIMESTAMP]
+
+    def columns(self, hints: Sequence[str], *, until_end: bool = False) -> list[str]:
+        return list(dict.fromkeys([*as_hinted(self.fields(), hints), *hints]))
+
+    def polls(
+        self,
+        request: Request,
+        start: Mapping[int, Resume | None],
+        *,
+        until_end: bool = False,
+        at_most: int | None = None,
+    ) -> Generator[list[Part]]:
+        self._refuse_unsafe(request)
+        self._survey()
+        offsets = self._starting_offsets(start)
+        ends = {at: max(self._first_ends[at], offsets[at]) for at in offsets} if until_end else None
+        if ends and at_most:
+            ends = {at: min(end, offsets[at] + at_most) for at, end in ends.items()}
+        guarded = len(self.partitions) > 1 and self._check_keys
+        guard = KeyGuard(request.key) if guarded and request.key else None
+        self._backlog = backlog = Backlog(self._client, offsets)
+        lanes = []
+        for number, resume in start.items():
+            settled = resume.position.get("settled") if resume else None
+            decoder = PartitionDecoder(number, request, self._missing, settled, guarded)
+            lanes.append(Lane(number, self._topics, decoder, backlog, guard))
+            if guard and resume:
+                guard.remember(number, resume.keys.to_list())
+        with contextlib.closing(backlog):
+            yield from self._follow(backlog, lanes, ends)
+        yield [lane.part([], []) for lane in lanes if not lane.moved and not start[lane.number]]
+
+    def _follow(
+        self, backlog: Backlog, lanes: list[Lane], ends: dict[Partition, int] | None
+    ) -> Generator[list[Part]]:
+        surveyed_at = time.monotonic()
+        while ends is None or any(backlog.position(at) < end for at, end in ends.items()):
+            try:
+                backlog.fetch(self._batch_rows, _IDLE_SECONDS, ends)
+                if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
+                    self._survey()
+                    surveyed_at = time.monotonic()
+                elif len(self._topics) > 1 and not ends and any(backlog.waiting.values()):
+                    self._ends |= self._client.offsets(list(backlog.waiting), "stable")
+            except Outage as outage:
+                backlog.start_over(outage)
+                yield []
+            else:
+                yield [part for lane in lanes if (part := lane.next_part(ends or self._ends))]
+
+    def _refuse_unsafe(self, request: Request) -> None:
+        if len(self.partitions) > 1 and request.key is None:
+            raise InputError(
+                f"The input has {len(self.partitions)} partitions and the job has no 'key', so one "
+                f'filter would be split between them. Set key, for example to "{MESSAGE_KEY}", '
+                "or use a topic with one partition."
+            )
+        if len(self._topics) > 1 and request.time is None:
+            raise InputError(
+                f'Topics are merged by time. Set time, for example to "{MESSAGE_TIMESTAMP}".'
+            )
+
+    def _survey(self) -> None:
+        for name, known in self._topics.items():
+            _check_unchanged(name, known, self._client.topic(name))
+        self._ends |= self._client.offsets(list(self._ends), "stable")
+
+    def _offsets(self, numbers: Sequence[int], edge: Edge) -> dict[Partition, int]:
+        wanted = [(name, number) for number in numbers for name in self._topics]
+        return patiently(
+            lambda: self._client.offsets(wanted, edge) if wanted else {}, "list offsets"
+        )
+
+    def _starting_offsets(self, start: Mapping[int, Resume | None]) -> dict[Partition, int]:
+        offsets, ends = self._offsets(list(start), "start"), self._offsets(list(start), "end")
+        for (name, number), first in offsets.items():
+            if resume := start[number]:
+                _check_unchanged(name, Topic(*resume.position["topics"][name]), self._topics[name])
+                offset = offsets[name, number] = resume.position["offsets"][name]
+                if not first <= offset <= ends[name, number]:
+                    raise InputError(
+                        f"The job stopped at offset {offset} of partition {number} of {name!r}, "
+                        f"which is out of range: Kafka now holds {first} to {ends[name, number]}. "
+                        "Readings were lost. Use --restart to start afresh."
+                    )
+        return offsets
+
+    def progress(self) -> float | None:
+        return None
+
+    def lag(self) -> int | None:
+        if (backlog := self._backlog) is None:
+            return None
+        return sum(max(0, self._ends[at] - backlog.position(at)) for at in backlog.waiting)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _check_unchanged(name: str, before: Topic, now: Topic | None) -> None:
+    if now is None or now.id != before.id:
+        raise InputError(
+            f"The input topic {name!r} has been deleted or replaced. Use --restart to start afresh."
+        )
+    if now.partitions != before.partitions:
+        raise InputError(
+            f"The partition count of {name!r} changed from {before.partitions} to "
+            f"{now.partitions}, so keys have moved away from their states. "
+            "Use --restart to start afresh."
+        )

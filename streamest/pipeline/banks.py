@@ -1,0 +1,73 @@
+"""One bank for each partition of the input, and what of them is not yet stored."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import polars as pl
+
+from streamest.estimators.bank import Bank
+from streamest.pipeline.job import Plan
+from streamest.pipeline.rows import Rows, output_rows
+from streamest.pipeline.sinks.base import Checkpoint, Progress
+from streamest_connectors.batch import Position
+from streamest_connectors.feed import Part, Resume
+
+# A log is written afresh once it is this many times the size of the state, counted in keys.
+_LOG_GROWTH = 4
+_KEYS_PER_RECORD = 16
+_SMALL_LOG = 10_000
+
+
+class Banks:
+    def __init__(self, plan: Plan, stored: Iterable[Progress] = ()) -> None:
+        self.by_partition: dict[int, Bank] = defaultdict(plan.new_bank)
+        self._positions: dict[int, Position] = {}
+        self._unsaved: set[int] = set()
+        self._logged = 0
+        for part in stored:
+            self.by_partition[part.partition].restore(part.snapshot)
+            self._positions[part.partition] = part.position
+            self._log(part)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.by_partition.values()))
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    def resume(self, partition: int) -> Resume | None:
+        if partition not in self._positions:
+            return None
+        return Resume(self._positions[partition], self.by_partition[partition].keys())
+
+    def filter(self, part: Part) -> Rows:
+        batch = part.batch
+        estimates = self.by_partition[part.partition].filter(batch.numbers, batch.keys, batch.times)
+        if not batch.provisional:
+            self._positions[part.partition] = batch.position
+            self._unsaved.add(part.partition)
+        return output_rows(batch, estimates, part.partition, part.message_keys)
+
+    def checkpoint(self, for_a_log: bool) -> Checkpoint:
+        """The changes since the last checkpoint, or everything if a log of them has grown long."""
+        complete = for_a_log and self._logged > _LOG_GROWTH * len(self) + _SMALL_LOG
+        parts = [
+            Progress(
+                number, self._positions[number], self.by_partition[number].snapshot(not complete)
+            )
+            for number in sorted(self._positions if complete else self._unsaved)
+        ]
+        self._unsaved.clear()
+        self._logged *= not complete
+        for part in parts:
+            self._log(part)
+        return Checkpoint(parts, complete)
+
+    def _log(self, part: Progress) -> None:
+        self._logged += _KEYS_PER_RECORD + len(part.snapshot.keys) + len(part.snapshot.removed)
+
+    def current(self) -> pl.DataFrame:
+        """The latest estimate of every key."""
+        banks = list(self.by_partition.values()) or [self.by_partition[0]]
+        return pl.concat(bank.current() for bank in banks)

@@ -1,0 +1,54 @@
+"""A job, run on a frame in memory."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamest.errors import UserError
+from streamest.estimators.frames import column_names, like, to_polars
+from streamest.pipeline.job import load_job
+from streamest.pipeline.rows import describe, filter_batch
+from streamest.pipeline.tally import counted
+from streamest_connectors.batch import InputError
+from streamest_connectors.frames import frame_batch
+from streamest_connectors.names import as_hinted, matches
+
+
+def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any:
+    """What `streamest run` would write, for a pandas, polars or Arrow frame.
+
+    `job` is a job file or a dict of the same keys. Its input and output play no part. Each row of
+    the result is for the same row of the frame: one that cannot be used is empty, but for the
+    status `rejected`, and a warning gives the reason.
+
+    >>> frame = pl.DataFrame({"tank": ["a", "b", "a"], "depth": [2.0, 7.0, 4.0]})
+    >>> level = {"motion": "level", "drift": 0, "measure": {"depth": 1}}
+    >>> estimate(frame, {"key": "tank", "kalman": level})["depth"].to_list()
+    [2.0, 7.0, 3.0]
+    """
+    loaded, columns = load_job(job, with_places=False), column_names(frame)
+    plan = loaded.plan(as_hinted(columns, loaded.plan().input_columns))
+    # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
+    found = [matches(name, columns) for name in plan.input_columns]
+    wanted = [columns[place] for places in found for place in places] if all(found) else None
+    try:
+        batch = frame_batch(to_polars(frame, wanted), plan.request)
+    except InputError as error:
+        raise UserError(*str(error).splitlines()) from error
+    rows = filter_batch(plan.new_bank(), batch)
+    if not rows.rejects:
+        return like(rows.table, frame)
+    count = counted(len(rows.rejects), "row")
+    warnings.warn(f"{count} rejected. The first is {describe(rows.rejects[0])}", stacklevel=2)
+    return like(_with_gaps(rows.table, [reject.where["row"] for reject in rows.rejects]), frame)
+
+
+def _with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:
+    blank = table.clear(1).with_columns(status=pl.lit("rejected", table.schema["status"]))
+    order = np.full(table.height + len(gaps), table.height)
+    order[np.delete(np.arange(len(order)), gaps)] = np.arange(table.height)
+    return pl.concat([table, blank])[order]

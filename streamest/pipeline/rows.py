@@ -1,0 +1,65 @@
+"""From a batch of input to rows of output."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from streamest.estimators.bank import Bank
+from streamest.estimators.batches import Estimates
+from streamest_connectors.batch import Batch, Reject
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What became of one batch. Each of its input rows is in `table` or in `rejects`."""
+
+    table: pl.DataFrame  # the copied columns, then the estimates
+    rejects: list[Reject]
+    message_keys: pl.Series | None = None  # what Kafka should key each row by
+    partition: int = 0
+    provisional: bool = False  # from a last line that may yet grow
+
+
+def filter_batch(bank: Bank, batch: Batch) -> Rows:
+    """Apply a batch to the bank."""
+    return output_rows(batch, bank.filter(batch.numbers, batch.keys, batch.times))
+
+
+def output_rows(
+    batch: Batch, estimates: Estimates, partition: int = 0, message_keys: pl.Series | None = None
+) -> Rows:
+    table = beside(batch.copied, estimates.table)
+    keys = batch.keys if message_keys is None else message_keys
+    rejects = batch.rejects
+    if estimates.rejected:
+        used = estimates.table["status"] != "rejected"
+        table, keys = table.filter(used), None if keys is None else keys.filter(used)
+        refused = [batch.origin.reject(row, why) for row, why in estimates.rejected.items()]
+        rejects = sorted([*rejects, *refused], key=_input_order)
+    return Rows(table, rejects, keys, partition, batch.provisional)
+
+
+def beside(copied: pl.DataFrame, estimates: pl.DataFrame) -> pl.DataFrame:
+    """Both sets of columns. A copied one gets the suffix `_raw` if its name is taken."""
+    taken = {*estimates.columns, *copied.columns}
+    columns = copied.get_columns()
+    for index, name in enumerate(copied.columns):
+        if name in estimates.columns:
+            while name in taken:
+                name += "_raw"
+            taken.add(name)
+            columns[index] = columns[index].alias(name)
+    return pl.DataFrame([*columns, *estimates.get_columns()])
+
+
+def _input_order(reject: Reject) -> list[int]:
+    return [place for place in reject.where.values() if isinstance(place, int)]
+
+
+def describe(reject: Reject) -> str:
+    """
+    >>> describe(Reject({"file": "a.csv", "line": 3}, "no time", ""))
+    'a.csv, line 3: no time'
+    """
+    places = (str(at) if kind == "file" else f"{kind} {at}" for kind, at in reject.where.items())
+    return f"{', '.join(places)}: {reject.reason}"

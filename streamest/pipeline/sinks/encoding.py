@@ -1,0 +1,24 @@
+"""Rows and rejects as bytes."""
+
+import msgspec
+import polars as pl
+
+from streamest_connectors.batch import Reject
+from streamest_connectors.formats import encode_csv, encode_jsonl
+
+
+def encode_table(table: pl.DataFrame, format: str | None, first: bool) -> bytes:
+    return encode_csv(table, header=first) if format == "csv" else encode_jsonl(table)
+
+
+def encode_messages(table: pl.DataFrame) -> list[bytes]:
+    return encode_jsonl(table).split(b"\n")[:-1]
+
+
+def encode_rejects(rejects: list[Reject]) -> bytes:
+    """
+    >>> encode_rejects([Reject({"line": 7}, "no time", "a,,1")])
+    b'{"line":7,"reason":"no time","text":"a,,1"}\\n'
+    """
+    lines = [reject.where | {"reason": reject.reason, "text": reject.text} for reject in rejects]
+    return msgspec.json.Encoder().encode_lines(lines)

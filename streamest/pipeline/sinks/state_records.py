@@ -1,0 +1,50 @@
+"""A partition's state as the records of a compacted topic: one for each key, and a head."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from streamest.errors import UserError
+from streamest.pipeline.sinks.base import Progress, check_identity
+from streamest.pipeline.snapshots import DamagedState, build_snapshot, seal, state_bytes, unseal
+from streamest_connectors.batch import Position
+from streamest_connectors.kafka.client import Record
+
+_HEAD = b"head"
+_KEY = b"key:"
+
+
+class Head(msgspec.Struct):
+    identity: dict[str, str]
+    position: Position
+    header: bytes
+    width: int
+
+
+def to_records(part: Progress, identity: dict[str, str]) -> Iterator[Record]:
+    number, position, snapshot = part
+    for key in snapshot.removed.to_list():
+        yield number, _KEY + key.encode(), None
+    states, width = state_bytes(snapshot).tobytes(), snapshot.states.shape[1]
+    for row, key in enumerate(snapshot.keys.to_list()):
+        yield number, _KEY + key.encode(), states[8 * width * row : 8 * width * (row + 1)]
+    yield number, _HEAD, bytes(seal(Head(identity, position, snapshot.header, width)))
+
+
+def from_records(
+    number: int, records: Mapping[bytes, bytes], identity: dict[str, str], topic: str
+) -> Progress | None:
+    states = {key[len(_KEY) :]: value for key, value in records.items() if key.startswith(_KEY)}
+    if not states and _HEAD not in records:
+        return None
+    try:
+        head = unseal(records.get(_HEAD, b""), Head)
+        check_identity(head.identity, identity, f"the topic {topic!r}")
+        keys = [key.decode(errors="replace") for key in states]
+        snapshot = build_snapshot(head.header, keys, head.width, b"".join(states.values()), [])
+    except DamagedState as error:
+        raise UserError(
+            f"Partition {number} of the state topic {topic!r} cannot be used, because {error}. "
+            "Use --restart to start afresh."
+        ) from error
+    return Progress(number, head.position, snapshot)

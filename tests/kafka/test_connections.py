@@ -1,0 +1,95 @@
+import signal
+import socket
+import time
+
+import pytest
+
+from streamest_connectors.kafka.client import Outage, connect
+from streamest_connectors.kafka.options import KafkaOptions
+from tests.kafka.broker import PASSWORD, USER
+from tests.kafka.rig import CLIENTS, messages
+from tests.pipeline.jobs import finish, readings, start, wait_for, write_job
+
+
+@pytest.fixture
+def secure_job(rig, cluster, monkeypatch):
+    def write(pairing="kafka-kafka", secret=PASSWORD, **changes):
+        monkeypatch.setenv("KAFKA_PASSWORD", secret)
+        login = {"sasl": "PLAIN", "username": USER, "password": "${KAFKA_PASSWORD}"}
+        rig.servers = f"127.0.0.1:{cluster.secure_ports[0]}"
+        rig.job(pairing, kafka=login | (changes or {"ca_file": cluster.certificate}))
+
+    rig.create(rig.source)
+    rig.produce(messages(readings(20)))
+    return write
+
+
+def test_a_login_over_tls_works_and_is_stored_nowhere(rig, secure_job):
+    for pairing in ("kafka-kafka", "kafka-file"):
+        secure_job(pairing)
+        assert PASSWORD not in rig.run()
+        assert rig.count() == 20
+    stored = [path.read_bytes() for path in rig.folder.rglob("*") if path.is_file()]
+    stored += [message.value() for message in rig.read(f"{rig.group}.state")]
+    assert not any(PASSWORD.encode() in data for data in stored)
+
+
+def test_a_wrong_password_is_named_and_not_shown(rig, secure_job):
+    secure_job(secret="hunter2")
+    message = finish(rig.start(), status=2)
+    assert "refused the login" in message and "hunter2" not in message
+    assert len(message.splitlines()) == 1
+
+
+@pytest.mark.parametrize("change", [{"tls": True}, {"ca_file": "absent.pem"}])
+def test_a_broker_that_cannot_be_trusted_is_named(rig, secure_job, change):
+    secure_job(**change)
+    assert "ca_file'" in rig.run(status=2)
+
+
+def test_no_broker_is_a_clear_error(tmp_path):
+    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as silent:
+        closed.bind(("127.0.0.1", 0))
+        processes = []
+        for client in CLIENTS:
+            for port in (closed.getsockname()[1], silent.getsockname()[1]):
+                settings = {"input": f"kafka://127.0.0.1:{port}/a", "kafka": {"client": client}}
+                processes.append(start("run", write_job(tmp_path, f"{client}{port}", **settings)))
+        for process in processes:
+            assert "No Kafka broker answered at 127.0.0.1" in finish(process, status=1)
+
+
+@pytest.fixture
+def client(rig):
+    rig.create(rig.source)
+    client = connect(rig.servers, KafkaOptions(client=rig.client, timeout=2))
+    yield client
+    client.close()
+
+
+def test_a_commit_gives_up_on_a_frozen_broker(rig, cluster, client):
+    writer = client.writer(rig.source, 1)
+    writer.begin()
+    writer.send(rig.source, [(0, b"k", b"v")])
+    writer.flush()
+    cluster.processes[0].send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(Outage):
+            writer.commit()
+    finally:
+        cluster.processes[0].send_signal(signal.SIGCONT)
+        writer.close()
+
+
+def test_a_busy_member_still_joins_and_aborted_offsets_stay_aborted(rig, client):
+    member = client.member(rig.group, [rig.source])
+    assert wait_for(lambda: time.sleep(0.3) or member.join()) == [0]
+    for offsets in ({(rig.source, 0): 5}, None):
+        writer = client.writer(rig.source, 10)
+        writer.begin()
+        writer.send(rig.source, [(0, b"k", b"v")])
+        writer.flush()
+        writer.send_offsets(offsets, member.generation()) if offsets else writer.commit()
+        writer.close()
+    assert member.committed([(rig.source, 0)]) == {}
+    member.close()
