@@ -20,6 +20,7 @@ from streamest_connectors.batch import (
 )
 from streamest_connectors.names import copied_names, requested_names
 from streamest_connectors.numbers import NumberReader
+from streamest_connectors.screening import surely_lacks
 from streamest_connectors.times import Survey, TimeReader
 
 
@@ -116,7 +117,8 @@ class Converter:
             name = column.name
             if column.dtype in (pl.Categorical, pl.Enum) and name in times + self._request.numbers:
                 column = column.cast(pl.String)
-            if column.dtype == pl.String and (name in times or name == self._request.key):
+            is_label = column.dtype == pl.String and (name in times or name == self._request.key)
+            if is_label and not surely_lacks(column, r"^\s|\s$"):
                 column = column.str.strip_chars()
             columns.append(column)
         return frame_of(columns, frame.height)
@@ -132,6 +134,6 @@ class Converter:
             keys = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
         else:
             keys = column.cast(pl.String, strict=False)
-        absent = keys.eq_missing("") | keys.is_null()
-        rows = absent.arg_true() if absent.any() else ()
+        absent = keys.eq_missing("")
+        rows = (absent | keys.is_null()).arg_true() if keys.has_nulls() or absent.any() else ()
         return keys, dict.fromkeys(rows, f"the key '{name}' is missing")

@@ -5,6 +5,7 @@ A cell's value therefore never depends on its neighbours.
 """
 
 import re
+import typing
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
@@ -13,11 +14,14 @@ from typing import Literal
 import polars as pl
 import pyarrow as pa
 
+from streamest_connectors.screening import surely_lacks
+
 Order = Literal["dmy", "mdy", "ymd"]
 
 NANOSECONDS = pl.Datetime("ns")
 
 _YEAR = r"(?:1[7-9]|2[01])[0-9]{2}"  # what nanoseconds in 64 bits can hold
+_YEAR_2199 = 7_226_582_400 * 10**9
 _SMALL = "[0-9]{1,2}"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*"
 _PARTS = {
@@ -114,29 +118,38 @@ def _year_comes_first(dates: list[tuple[int, int, int]]) -> bool:
 
 def parse_dates(text: pl.Series, order: Order | None) -> tuple[pl.Series, pl.Series]:
     """Each cell's time, null if it has none, and whether it is local rather than UTC."""
-    recipe = _recipe(text.drop_nulls().first() or "", order)
-    times = pl.Series(dtype=NANOSECONDS).extend_constant(None, text.len())
-    local = pl.Series(dtype=pl.Boolean).extend_constant(
-        bool(recipe and "z" not in recipe[1].lower()), text.len()
-    )
-    rows = pl.int_range(text.len(), eager=True)
-    if recipe:
-        fits = text.str.contains(recipe[0]).fill_null(False)
-        if fits.all():
-            return _parse(text, recipe[1]), local
-        times = _parse(text.set(~fits, None), recipe[1])
-        rows = rows.filter(~fits)
-    rest = tidy(text.gather(rows))
-    remaining = rest.str.contains(ANY_DATE).fill_null(False)
+    recipe = _recipe(text.drop_nulls()[0], order) if text.count() else None
+    local = _constant(recipe is not None and _is_local(recipe[1]), pl.Boolean(), text.len())
+    if recipe is None:
+        return _parse_rest(text, order, _constant(None, NANOSECONDS, text.len()), local)
+    pattern, format = recipe
+    if (times := _parse_iso(text, format)) is not None:
+        return times, local
+    fits = text.str.contains(pattern).fill_null(False)
+    if fits.all():
+        return _strptime(text, format), local
+    times = _parse(text.set(~fits, None), format)
+    return _parse_rest(text.set(fits, None), order, times, local)
+
+
+def _parse_rest(
+    text: pl.Series, order: Order | None, times: pl.Series, local: pl.Series
+) -> tuple[pl.Series, pl.Series]:
+    """Fill in the cells of `text` that are not null, a shape at a time."""
+    rows, rest = text.is_not_null().arg_true(), tidy(text.drop_nulls())
+    remaining = rest.str.contains(ANY_DATE)
+    if order is None:
+        remaining &= ~rest.str.contains(_YEAR_LAST)
     while remaining.any():
         rows, rest = rows.filter(remaining), rest.filter(remaining)
-        pattern, format = _recipe(rest[0], order) or (f"^{pl.escape_regex(rest[0])}$", "")
-        fits = rest.str.contains(pattern)
-        if format:
-            times = times.scatter(rows.filter(fits), _parse(rest.filter(fits), format))
-            local = local.scatter(rows.filter(fits), "z" not in format.lower())
+        recipe = _recipe(rest[0], order)
+        if recipe is None:  # a year in full, where the others have it first and short
+            remaining = ~rest.str.contains(_YEAR_LAST + "[0-9]{2}").scatter(0, True)
+            continue
+        fits = rest.str.contains(recipe[0]).scatter(0, True)
+        times.scatter(rows.filter(fits), _parse(rest.filter(fits), recipe[1]))
+        local.scatter(rows.filter(fits), _is_local(recipe[1]))
         remaining = ~fits
-        remaining[0] = False
     return times, local
 
 
@@ -159,14 +172,34 @@ def parse_clocks(text: pl.Series) -> pl.Series:
     ).to_series()
 
 
+def _constant(value: bool | None, kind: pl.DataType, length: int) -> pl.Series:
+    return pl.Series([value], dtype=kind).new_from_index(0, length)
+
+
+def _is_local(format: str) -> bool:
+    return "z" not in format.lower()
+
+
 def _parse(text: pl.Series, format: str) -> pl.Series:
-    if re.fullmatch(r"%Y-%m-%d[T ]%H:%M:%S%\.f(%#z)?", format):
-        try:  # Arrow reads ISO 8601 ten times as fast, but only if every date exists
-            kind = pa.timestamp("ns", "UTC" if "z" in format else None)
-            return pl.Series(text.to_arrow().cast(kind).cast(pa.timestamp("ns")))
-        except pa.ArrowInvalid:
-            pass
-    return _strptime(text, format)
+    times = _parse_iso(text, format)
+    return _strptime(text, format) if times is None else times
+
+
+def _parse_iso(text: pl.Series, format: str) -> pl.Series | None:
+    """Arrow reads ISO 8601 ten times as fast as a format does, but all or nothing."""
+    if not re.fullmatch(r"%Y-%m-%d[T ]%H:%M:%S%\.f(%#z)?", format):
+        return None
+    kind = pa.timestamp("ns", None if _is_local(format) else "UTC")
+    try:
+        counts = pl.Series(text.to_arrow().cast(kind).cast(pa.int64()))
+    except pa.ArrowInvalid:
+        return None
+    # Arrow also takes what the patterns do not: a time cut short, and a few more years.
+    if max(-typing.cast(int, counts.min()), typing.cast(int, counts.max())) >= _YEAR_2199:
+        return None
+    if surely_lacks(text, "^.{,18}$") or (text.str.len_bytes() > 18).all():
+        return counts.cast(NANOSECONDS)
+    return None
 
 
 def _strptime(text: pl.Series, format: str) -> pl.Series:

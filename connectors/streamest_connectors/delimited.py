@@ -112,7 +112,9 @@ class Splitter:
         odd.faults |= {line: "the row is above the header" for line in strays if 0 <= line < above}
         suspect = lines.str.contains("^(?:#|//|% )")
         if b'"' in block.data:
-            suspect |= ~lines.str.contains(self._ordinary)
+            quoted = lines.str.contains('"', literal=True).arg_true()
+            unusual = quoted.filter(~lines.gather(quoted).str.contains(self._ordinary))
+            suspect.scatter(unusual, True)
         garbled, done = set(block.garbled), above
         for index in sorted({*suspect.arg_true(), *garbled}):
             if index < done:

@@ -1,12 +1,10 @@
 """Bytes to UTF-8."""
 
-import re
-
 import charset_normalizer
+import numpy as np
 
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be"]
 _NARROW = ["utf_8", "cp1252"]
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
 def is_wide(start: bytes) -> bool:
@@ -27,11 +25,21 @@ def encoding_of(sample: bytes) -> str:
 
 def to_utf8(lines: bytes, encoding: str) -> tuple[bytes, list[int]]:
     """The text, and the indices of the lines with bytes that are not text in that encoding."""
-    text = lines.decode(encoding, "surrogateescape")
+    if (recoded := _recoded(lines, encoding)) is not None:
+        return recoded, []
+    codes = np.frombuffer(lines, np.uint8)
+    unusual = np.flatnonzero(codes.view(np.int8) <= 0)  # NUL, or beyond ASCII
+    pieces, garbled = lines.split(b"\n"), []
+    for index in np.unique(np.flatnonzero(codes == ord("\n")).searchsorted(unusual)).tolist():
+        if (recoded := _recoded(pieces[index], encoding)) is None:
+            garbled.append(index)
+            recoded = pieces[index].decode(encoding, "backslashreplace").encode()
+        pieces[index] = recoded
+    return b"\n".join(pieces), garbled
+
+
+def _recoded(text: bytes, encoding: str) -> bytes | None:
     try:
-        if "\0" not in text:
-            return text.replace("\ufeff", "").encode(), []
-    except UnicodeEncodeError:
-        pass
-    garbled = [index for index, line in enumerate(text.split("\n")) if _UNDECODED.search(line)]
-    return lines.decode(encoding, "backslashreplace").replace("\ufeff", "").encode(), garbled
+        return None if b"\0" in text else text.decode(encoding).replace("\ufeff", "").encode()
+    except UnicodeError:
+        return None

@@ -8,6 +8,7 @@ from typing import Literal
 import polars as pl
 
 from streamest_connectors.batch import InputError
+from streamest_connectors.screening import surely_lacks
 
 Format = Literal["csv", "jsonl", "parquet"]
 
@@ -89,7 +90,7 @@ def _as_cell(column: pl.Series) -> pl.Series:
 
 
 def _inert(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
+    if column.dtype != pl.String or surely_lacks(column, _FORMULA_START):
         return column
     risky = column.str.contains(_FORMULA_START)
     if not risky.any():

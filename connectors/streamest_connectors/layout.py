@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 import msgspec
 
@@ -81,42 +82,62 @@ def find_layout(
             else layout
         )
     wanted = {plain(hint) for hint in hints}
-    best, best_score = None, None
+    best: tuple[_Score, Layout] | None = None
     for index in _candidates(lines, wanted):
-        if wanted and best_score and best_score[:2] == (len(wanted), True):
+        readings = _readings(lines, index, wanted, options.delimiter or _DELIMITERS)
+        best = max([*([best] if best else []), *readings], key=lambda reading: reading[0])
+        if wanted and best[0].found == len(wanted) and best[0].agrees:
             break
-        for rank, delimiter in enumerate(options.delimiter or _DELIMITERS):
-            text, end = _header_text(lines, index)
-            for variant, names in enumerate(header_cells(text, delimiter)):
-                layout = _below_header(lines, index, end, names, delimiter)
-                agrees = _agrees(layout, lines)
-                found = len(wanted & set(map(plain, names))) if agrees or delimiter != " " else 0
-                score = (found, agrees, sum(map(bool, names)), -rank, variant, -index)
-                if best_score is None or score > best_score:
-                    best, best_score = layout, score
-    if best is None or best_score is None:
+    if best is None:
         return None
-    rows = len(_rows_below(lines, best.start, best.delimiter))
-    needed = 1 if best_score[:2] == (len(wanted), True) else 3 if best_score[0] else _ROWS_CONSULTED
-    return None if more_to_come and rows < needed else best
+    score, layout = best
+    # The less sure the header, the more rows a live input must show before it is believed.
+    sure = score.found == len(wanted) and score.agrees
+    needed = 1 if sure else 3 if score.found else _ROWS_CONSULTED
+    if more_to_come and len(_rows_below(lines, layout.start, layout.delimiter)) < needed:
+        return None
+    return layout
 
 
-def _candidates(lines: Sequence[str], wanted: set[str]) -> list[int]:
-    """The lines that mention the most names, and the first few with any text."""
-    filled = [
-        index
-        for index, line in enumerate(lines[: MAX_LINES_ABOVE_HEADER + 1])
-        if line.strip(_DELIMITERS)
-    ]
-    texts = {index: plain(_header_text(lines, index)[0][:200_000]) for index in filled}
-    mentions = {index: sum(name in texts[index] for name in wanted) for index in filled}
-    likely = sorted(
-        (index for index in filled if mentions[index]), key=lambda index: -mentions[index]
-    )
+class _Score(NamedTuple):
+    """How good a header a line makes, most telling first. Of equals, the earliest wins."""
+
+    found: int  # of the job's names
+    agrees: bool  # with the rows below, in its number of fields
+    delimited: bool  # by something other than spaces, which any title has
+    names: int  # counted only when the job's names are no help
+    uncommented: bool
+
+
+def _readings(
+    lines: Sequence[str], index: int, wanted: set[str], delimiters: str
+) -> Iterator[tuple[_Score, Layout]]:
+    """Each way to take one line as the header."""
+    text, end = _header_text(lines, index)
+    for delimiter in delimiters:
+        for uncommented, names in enumerate(header_cells(text, delimiter)):
+            layout = _below_header(lines, index, end, names, delimiter)
+            agrees, spaced = _agrees(layout, lines), delimiter == " " and len(delimiters) > 1
+            found = len(wanted & set(map(plain, names))) if agrees or not spaced else 0
+            count = 0 if found else sum(map(bool, names))
+            yield (
+                _Score(found, agrees, len(names) > 1 and not spaced, count, bool(uncommented)),
+                layout,
+            )
+
+
+def _candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
+    """The first line, those that mention the most names, and the first few without numbers."""
+    above = lines[: MAX_LINES_ABOVE_HEADER + 1]
+    filled = [index for index, line in enumerate(above) if line.strip(_DELIMITERS)]
+    yield from filled[:1]
+    texts = {index: plain(_header_text(lines, index)[0][:200_000]) for index in filled[1:]}
+    mentions = {index: sum(name in text for name in wanted) for index, text in texts.items()}
+    likely = sorted(filter(mentions.get, texts), key=lambda index: -mentions[index])
     wordy = (
-        index for index in filled if not _holds_values(re.split("[,;\t| ]", lines[index][:1000]))
+        index for index in texts if not _holds_values(re.split("[,;\t| ]", lines[index][:1000]))
     )
-    return sorted({*likely[:50], *filled[:1], *islice(wordy, 30)})
+    yield from sorted({*likely[:50], *islice(wordy, 30)})
 
 
 def _header_text(lines: Sequence[str], index: int) -> tuple[str, int]:

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from streamest_connectors.batch import InputError
+from streamest_connectors.screening import surely_lacks
 
 MISSING_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing"),
@@ -18,8 +19,8 @@ _SPACER = "[ '\u2019\u00a0\u202f\u2009]"
 
 def _written_with(mark: str) -> str:
     """A pattern for numbers whose decimal mark is `mark`."""
-    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:(?:[{_OTHER[mark]}]|{_SPACER})\d{{3}})+)"
-    return rf"^[+-]?{whole}(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?$"
+    whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{_OTHER[mark]}]|{_SPACER})[0-9]{{3}})+)"
+    return rf"^[+-]?{whole}(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?$"
 
 
 def _tidy(text: pl.Series) -> pl.Series:
@@ -93,7 +94,9 @@ class NumberReader:
             values = text.cast(pl.Float64, strict=False)
         else:
             # A point here groups digits or is a mistake, so the cast must not accept it.
-            swapped = text.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+            swapped = text.str.replace_all(".", "_", literal=True).str.replace_all(
+                ",", ".", literal=True
+            )
             values = swapped.cast(pl.Float64, strict=False)
         if values.null_count() == text.null_count():
             return values
@@ -105,11 +108,13 @@ class NumberReader:
         """The column's decimal mark. The first cell to hold one settles it for good."""
         if mark := self._decimal or self._marks.get(text.name):
             return mark
+        if surely_lacks(text, "[.,]"):
+            return "."
         marked = text.filter(text.str.contains("[.,]"))
         if marked.len():
             marked = _tidy(marked)
             is_number = marked.str.contains(f"{_written_with('.')}|{_written_with(',')}")
-            marked = marked.filter(is_number & marked.str.contains(r"\d"))
+            marked = marked.filter(is_number & marked.str.contains(r"[0-9]"))
         if not marked.len():
             return "."
         self._marks[text.name] = _evident_mark(marked[:1]) or self._likely_mark(marked[:1])
