@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
-    from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
     from streamest.estimators.kalman import KalmanFilter as KalmanFilter
+    from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
     from streamest.pipeline.estimate import estimate as estimate
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.

@@ -1,7 +1,7 @@
 """Hands a batch of rows to a kernel, and names what comes back."""
 
-from collections.abc import Callable, Iterable, Sequence
 import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
