@@ -25,10 +25,10 @@ def encoding_of(sample: bytes) -> str:
 
 def to_utf8(lines: bytes, encoding: str) -> tuple[bytes, list[int]]:
     """The text, and the indices of the lines with bytes that are not text in that encoding."""
-    if (recoded := _recoded(lines, encoding)) is not None:
-        return recoded, []
     codes = np.frombuffer(lines, np.uint8)
     unusual = np.flatnonzero(codes.view(np.int8) <= 0)  # NUL, or beyond ASCII
+    if len(unusual) > len(lines) // 1000 and (recoded := _recoded(lines, encoding)) is not None:
+        return recoded, []
     pieces, garbled = lines.split(b"\n"), []
     for index in np.unique(np.flatnonzero(codes == ord("\n")).searchsorted(unusual)).tolist():
         if (recoded := _recoded(pieces[index], encoding)) is None:

@@ -3,7 +3,6 @@
 The job's column names point out the header, and the delimiter is the one that sets them apart.
 """
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,22 +11,21 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamest_connectors.fields import (
+    header_cells,
+    holds_values,
+    is_comment,
+    is_unit_row,
+    split,
+    without_empty_tail,
+)
 from streamest_connectors.limits import MAX_LINES_ABOVE_HEADER
 from streamest_connectors.names import plain
 from streamest_connectors.options import InputOptions
 
 _DELIMITERS = ",;\t| "
-_COMMENT_MARK = re.compile(r"\s*(?:#+|//|%+) *(?:(?i:columns|fields) *: *)?")
-_VALUE = re.compile(
-    r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|\d+:\d\d"
-)
-_FAILED_READING = re.compile("n/?a|nan|null|-?inf|err(or)?|fail(ed)?|timeout|#.*[!?]")
 _UNIT_ROWS = 3
 _ROWS_CONSULTED = 20
-
-# Spaces part the fields, except inside quotes. The second form also keeps a date with its time.
-SPACED_FIELD = r'"(?:[^"]|"")*"|[^ \t]+'
-SPACED_STAMP = r"\d+[-/.]\w+[-/.]\d+ +\d+:\d\d[^ \t]*(?: [AaPp][Mm]\b)?|" + SPACED_FIELD
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -41,33 +39,11 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def least_width(self) -> int:
-        return min(self.width, len(_without_empty_tail(self.names)))
+        return min(self.width, len(without_empty_tail(self.names)))
 
     def fits(self, line: str) -> bool:
         cells = split(line, self.delimiter, self.stamps)
-        return len(cells) == self.width and _holds_values(cells)
-
-
-def split(line: str, delimiter: str, stamps: bool = False) -> list[str]:
-    """The fields of one row."""
-    if delimiter == " ":
-        line, delimiter = (
-            "\t".join(re.findall(SPACED_STAMP if stamps else SPACED_FIELD, line)),
-            "\t",
-        )
-    if '"' in line:
-        try:
-            return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:  # a field beyond the module's size limit
-            pass
-    return line.split(delimiter)
-
-
-def header_cells(line: str, delimiter: str) -> Iterator[list[str]]:
-    """The names in a line, and then those it has if it is a comment."""
-    mark = _COMMENT_MARK.match(line)
-    for text in (line, line[mark.end() :]) if mark else (line,):
-        yield [" ".join(cell.split()) for cell in split(text, delimiter)]
+        return len(cells) == self.width and holds_values(cells)
 
 
 def find_layout(
@@ -76,11 +52,8 @@ def find_layout(
     """None if there is no table in the lines, or if it is too early to tell."""
     if options.columns is not None:
         layout = _without_header(lines, list(options.columns), options)
-        return (
-            None
-            if more_to_come and not _rows_below(lines, layout.start, layout.delimiter)
-            else layout
-        )
+        has_rows = _rows_below(lines, layout.start, layout.delimiter)
+        return layout if has_rows or not more_to_come else None
     wanted = {plain(hint) for hint in hints}
     best: tuple[_Score, Layout] | None = None
     for index in _candidates(lines, wanted):
@@ -120,10 +93,8 @@ def _readings(
             agrees, spaced = _agrees(layout, lines), delimiter == " " and len(delimiters) > 1
             found = len(wanted & set(map(plain, names))) if agrees or not spaced else 0
             count = 0 if found else sum(map(bool, names))
-            yield (
-                _Score(found, agrees, len(names) > 1 and not spaced, count, bool(uncommented)),
-                layout,
-            )
+            delimited = len(names) > 1 and not spaced
+            yield _Score(found, agrees, delimited, count, bool(uncommented)), layout
 
 
 def _candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
@@ -135,7 +106,7 @@ def _candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
     mentions = {index: sum(name in text for name in wanted) for index, text in texts.items()}
     likely = sorted(filter(mentions.get, texts), key=lambda index: -mentions[index])
     wordy = (
-        index for index in texts if not _holds_values(re.split("[,;\t| ]", lines[index][:1000]))
+        index for index in texts if not holds_values(re.split("[,;\t| ]", lines[index][:1000]))
     )
     yield from sorted({*likely[:50], *islice(wordy, 30)})
 
@@ -157,13 +128,12 @@ def _below_header(
     start, units, below = end, 0, _rows_below(lines, end, delimiter)
     for number, line in enumerate(lines[end : end + MAX_LINES_ABOVE_HEADER], end):
         if line.strip(delimiter + " ") and not is_comment(line):
-            if units == _UNIT_ROWS or not _is_unit_row(split(line, delimiter), below):
+            if units == _UNIT_ROWS or not is_unit_row(split(line, delimiter), below):
                 break
             start, units = number + 1, units + 1
-    stamps = delimiter == " " and _usual_width(lines, start, " ") != len(names) == _usual_width(
-        lines, start, " ", True
-    )
-    width = _usual_width(lines, start, delimiter, stamps) or len(names)
+    width = _usual_width(lines, start, delimiter) or len(names)
+    stamps = delimiter == " " and width != len(names) == _usual_width(lines, start, " ", True)
+    width = len(names) if stamps else width
     furniture = [line.strip() for line in lines[:start] if line.strip()]
     layout = Layout(delimiter, names, start, width, furniture, [], stamps)
     strays = [number for number in range(index) if _is_row_like(lines[number], layout)]
@@ -189,7 +159,7 @@ def _without_header(lines: Sequence[str], names: list[str], options: InputOption
 def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
     def is_title(line: str) -> bool:
         cells = split(line, delimiter, stamps)
-        return not line.strip() or is_comment(line) or _is_unit_row(cells, below)
+        return not line.strip() or is_comment(line) or is_unit_row(cells, below)
 
     below = _rows_below(lines, 0, delimiter, stamps)
     above = [line.strip() for line in takewhile(is_title, lines[:MAX_LINES_ABOVE_HEADER])]
@@ -203,8 +173,8 @@ def _agrees(layout: Layout, lines: Sequence[str]) -> bool:
     if not rows:
         return layout.delimiter != " " and not any(line.strip() for line in lines[layout.start :])
     agreeing = sum(
-        len(_without_empty_tail(row)) <= len(layout.names)
-        and len(_without_empty_tail(layout.names)) <= len(row)
+        len(without_empty_tail(row)) <= len(layout.names)
+        and len(without_empty_tail(layout.names)) <= len(row)
         for row in rows
     )
     return 2 * agreeing >= len(rows)
@@ -215,7 +185,7 @@ def _rows_below(
 ) -> list[list[str]]:
     below = lines[start : start + 10 * _ROWS_CONSULTED]
     rows = (split(line, delimiter, stamps) for line in below if not is_comment(line))
-    return list(islice(filter(_holds_values, rows), _ROWS_CONSULTED))
+    return list(islice(filter(holds_values, rows), _ROWS_CONSULTED))
 
 
 def _usual_width(lines: Sequence[str], start: int, delimiter: str, stamps: bool = False) -> int:
@@ -223,38 +193,7 @@ def _usual_width(lines: Sequence[str], start: int, delimiter: str, stamps: bool 
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _holds_values(cells: Sequence[str]) -> bool:
-    return any(_VALUE.match(cell[:100].strip()) for cell in cells)
-
-
-def _is_unit_row(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Whether a line is all words, and nothing suggests a row whose readings failed."""
-    words = [cell.strip().lower() for cell in cells]
-    if _holds_values(cells) or not any(words) or any(map(_FAILED_READING.fullmatch, words)):
-        return False
-    if not below:
-        return True
-    if len(cells) < len(_without_empty_tail(below[0])):
-        return any(" " in word for word in words)  # a remark, rather than a piece of a row
-    return not any(
-        cell.strip() and cell == other
-        for row in below
-        for cell, other in zip(cells, row, strict=False)
-    )
-
-
 def _is_row_like(line: str, layout: Layout) -> bool:
-    cells = _without_empty_tail(split(line, layout.delimiter, layout.stamps))
-    values = sum(_holds_values([cell]) for cell in cells)
+    cells = without_empty_tail(split(line, layout.delimiter, layout.stamps))
+    values = sum(holds_values([cell]) for cell in cells)
     return not is_comment(line) and len(cells) == layout.least_width and 2 * values > len(cells)
-
-
-def is_comment(line: str) -> bool:
-    return line.startswith(("# ", "##", "//", "% ")) or line == "#"
-
-
-def _without_empty_tail(cells: Sequence[str]) -> Sequence[str]:
-    end = len(cells)
-    while end and not cells[end - 1].strip():
-        end -= 1
-    return cells[:end]

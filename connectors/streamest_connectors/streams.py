@@ -17,6 +17,8 @@ _REMEMBERED_BYTES = 1024
 
 
 class Stream(Protocol):
+    is_live: bool  # whether a read may give less than is to come
+
     def read(self, size: int) -> bytes | None:
         """About `size` bytes. None while a pipe is silent, and b"" at the end as it is now."""
 
@@ -27,6 +29,8 @@ class Stream(Protocol):
 
 class PipeStream:
     """Standard input, a named pipe or a serial port. A read returns as soon as there are bytes."""
+
+    is_live = True
 
     def __init__(self, path: Path | None) -> None:
         self._file = None if path is None else path.open("rb", buffering=0)
@@ -53,6 +57,8 @@ class PipeStream:
 
 class FileStream:
     """A file, unpacked if it is compressed, whatever its name."""
+
+    is_live = False
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -18,6 +18,7 @@ from streamest_connectors.names import matches, requested_names
 from streamest_connectors.options import InputOptions
 from streamest_connectors.streams import Stream
 
+_BINARY = (b"\x1f\x8b", b"\x28\xb5", b"PAR1", b"PK\3\4", b"\xd0\xcf", b"\xfd7zXZ", b"SQLite f")
 _HEAD_LINES = MAX_LINES_ABOVE_HEADER + 200
 
 
@@ -31,6 +32,7 @@ class TextFile:
         self._block_bytes = block_bytes
         self._lines = LineReader(stream, name, options.encoding)
         self._splitter: Splitter | None = None
+        self._waiting = False  # whether the first lines have been fetched, and not yet read
         self.layout: Layout | None = None
         self.is_json = False
 
@@ -59,38 +61,42 @@ class TextFile:
     def open(self, hints: Sequence[str], *, growing: bool, before: Layout | None = None) -> None:
         """Try to find the layout. A file that has no header goes on as the one `before` it."""
         block = self._head()
-        more_to_come = (
-            (growing or not self.at_end)
-            and len(block) < _HEAD_LINES
-            and len(block.raw) < BLOCK_BYTES // 2
-        )
-        if not more_to_come and len(block) < 3 and self.at_end:
+        is_full = len(block) >= _HEAD_LINES or len(block.raw) >= BLOCK_BYTES // 2
+        if (
+            not growing
+            and len(block) < 3
+            and not self._lines.holds_more_than(block)
+            and self.at_end
+        ):
             block = self._lines.peek(BLOCK_BYTES, final=True)
+        more_to_come = not is_full and (growing or (self.stream.is_live and not self.at_end))
         lines = [block.line(index) for index in range(min(len(block), _HEAD_LINES))]
-        filled = [line.strip() for line in lines[:50] if line.strip()]
+        filled = [line.strip() for line in lines if line.strip()][:50]
         self._refuse_other_formats(block, filled)
         if filled and 2 * sum(line.startswith("{") for line in filled) >= len(filled):
             self.is_json = True
-            return
-        if any(line.count(mark) >= MAX_COLUMNS for line in lines[:1] for mark in ",;\t"):
-            raise self._too_wide()
-        layout = find_layout(lines, hints, self._options, more_to_come=more_to_come)
-        named = layout is not None and any(matches(hint, layout.names) for hint in hints)
-        if before and filled and not named and any(map(before.fits, lines[:2])):
-            layout = msgspec.structs.replace(before, start=0, strays=[])
-        elif layout and max(layout.width, len(layout.names)) > MAX_COLUMNS:
-            raise self._too_wide()
-        elif (
-            layout
-            and not named
-            and layout.fits(lines[layout.start - 1])
-            and not self._options.columns
-        ):
+        elif filled:
+            self._refuse_too_wide(lines)
+            layout = find_layout(lines, hints, self._options, more_to_come=more_to_come)
+            self.layout = self._vetted(layout, lines, hints, before)
+        if not self.is_open and (is_full or (filled and not more_to_come)):
+            raise InputError(
+                f"{self.name} has no header within its first {MAX_LINES_ABOVE_HEADER:,} lines."
+            )
+
+    def _vetted(
+        self, layout: Layout | None, lines: list[str], hints: Sequence[str], before: Layout | None
+    ) -> Layout | None:
+        if layout and any(matches(hint, layout.names) for hint in hints):
+            return layout
+        if before and any(map(before.fits, lines[:2])):
+            return msgspec.structs.replace(before, start=0, strays=[])
+        if layout and not self._options.columns and layout.fits(lines[layout.start - 1]):
             raise InputError(
                 f"{self.name} seems to have no header: none of its first lines names a column of "
                 "the job. List the name of every column, in order, in input.columns."
             )
-        self.layout = layout
+        return layout
 
     def columns(self) -> list[str]:
         if self.layout:
@@ -118,8 +124,6 @@ class TextFile:
             block = self._lines.peek(size, wait=False)
         return None
 
-    _waiting = False  # whether the head has been fetched and not yet read
-
     def _head(self, size: int = BLOCK_BYTES) -> Block:
         block = self._lines.peek(size, wait=not self.is_open)
         self._waiting = True
@@ -139,24 +143,20 @@ class TextFile:
                 f"{self.name} is one JSON document, but must be JSON Lines: one object on each "
                 "line. `jq -c '.[]'` turns an array into that."
             )
-        if block.raw.startswith(
-            (
-                b"\x1f\x8b",
-                b"\x28\xb5\x2f\xfd",
-                b"PAR1",
-                b"PK\3\4",
-                b"\xd0\xcf\x11\xe0",
-                b"\xfd7zXZ",
-                b"SQLite f",
-            )
-        ):
+        if block.raw.startswith(_BINARY):
             raise InputError(
                 f"{self.name} is not text. Gzip, zstd, Parquet and .xlsx are read from a file but "
                 "not from a pipe. Save any other format, such as .xls, as CSV."
             )
 
-    def _too_wide(self) -> InputError:
-        return InputError(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
+    def _refuse_too_wide(self, lines: list[str]) -> None:
+        """Two such lines, so that one that is merely garbled costs only itself."""
+        long = [line for line in lines if len(line) >= MAX_COLUMNS]
+        widths = (
+            max(len(line.split(mark, MAX_COLUMNS)) for mark in (*",;\t|", None)) for line in long
+        )
+        if sum(width > MAX_COLUMNS for width in widths) >= min(2, len(lines)):
+            raise InputError(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
 
 
 def _json_cells(block: Block, request: Request) -> Cells:

@@ -13,6 +13,8 @@ from streamest_connectors.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_TEXT_BY
 class WorkbookStream:
     """Gives the first sheet, or the one named, with every number at its full precision."""
 
+    is_live = False
+
     def __init__(self, path: Path, sheet: str | None) -> None:
         try:
             import openpyxl
