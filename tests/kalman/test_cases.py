@@ -1,0 +1,143 @@
+"""Small inputs that trip filters, each with its exact answer, through every interface."""
+
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streamest import KalmanFilter
+
+SCALAR = {"states": ["x"], "measure": ["z"], "F": 1, "H": 1, "R": 1, "Q": 0, "x0": 0, "P0": 1}
+EYE = np.eye(2)
+PAIR = {"states": ["a", "b"], "measure": ["y", "z"], "x0": [0, 0], "Q": 0 * EYE}
+PAIR |= {"F": EYE, "H": EYE, "R": EYE, "P0": EYE}
+TIMED = SCALAR | {"Q": "dt", "time": "t"}
+OUT_OF_ORDER = {"t": [0, 1, 3, 2], "z": [None, 1, 3, 2]}
+
+CASES = {
+    **{
+        f"a reading of {bad}": (SCALAR, {"z": [1.0, bad, 3.0]}, [4 / 3], [[1 / 3]])
+        for bad in (math.nan, None, math.inf, -math.inf)
+    },
+    "partly missing": (PAIR, {"y": [1], "z": [None]}, [0.5, 0], [[0.5, 0], [0, 1]]),
+    "partly missing, correlated": (
+        PAIR | {"R": [[1, 0.9], [0.9, 1]]},
+        {"y": [None], "z": [1]},
+        [0, 0.5],
+        [[1, 0], [0, 0.5]],
+    ),
+    "perfect sensor, no prior": (
+        SCALAR | {"Q": 1, "R": 0, "x0": None, "P0": None},
+        {"z": [3, 5]},
+        [5],
+        [[0]],
+    ),
+    "perfect sensor": (SCALAR | {"R": 0}, {"z": [3, 3]}, [3], [[0]]),
+    "a perfect reading repeated leaves other states alone": (
+        PAIR | {"measure": ["z"], "H": [[0.3, 0.7]], "R": 0},
+        {"z": [0.58] * 3},
+        [0.3, 0.7],
+        np.array([[49, -21], [-21, 9]]) / 58,
+    ),
+    "sure prior": (SCALAR | {"P0": 0, "x0": 2}, {"z": [9]}, [2], [[0]]),
+    "irregular time": (TIMED, {"t": [0, 1, 11], "z": [None, 1, 5]}, [162 / 35], [[32 / 35]]),
+    "late, rewound": (TIMED | {"rewind": 4}, OUT_OF_ORDER, [17 / 7], [[13 / 21]]),
+    "late, not applied": (TIMED, OUT_OF_ORDER, [26 / 11], [[8 / 11]]),
+}
+
+
+@pytest.mark.parametrize("by_frame", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_exact_answer(case, by_frame):
+    settings, data, state, covariance = CASES[case]
+    kf, frame = KalmanFilter(**settings), pl.DataFrame(data)
+    if by_frame:
+        kf.filter(frame)
+    else:
+        for row in frame.iter_rows(named=True):
+            kf.learn_one(row, row)
+    np.testing.assert_allclose(list(kf.state.values()), state, rtol=1e-14, atol=1e-15)
+    np.testing.assert_allclose(kf.covariance, covariance, rtol=1e-14, atol=1e-15)
+
+
+def test_ill_conditioned_readings():
+    kf = KalmanFilter(**PAIR | {"H": [[1, 1], [1, 1 + 1e-9]], "R": 1e-18 * EYE})
+    kf.learn_one({}, {"y": 0, "z": 0})
+    np.testing.assert_allclose(kf.covariance, [[0.4, -0.4], [-0.4, 0.4]], rtol=1e-6)
+
+
+def test_a_late_row_reports_the_state_as_it_stands():
+    last = KalmanFilter(**TIMED).filter(pl.DataFrame(OUT_OF_ORDER)).row(-1, named=True)
+    assert (last["status"], last["x"]) == ("late", pytest.approx(26 / 11))
+    assert math.isnan(last["nis"]) and math.isnan(last["z_pred"])
+
+
+def test_smoother_with_changing_f():
+    table = KalmanFilter(**SCALAR | {"F": "f"}).smooth(pl.DataFrame({"f": [1, 2], "z": [1, 2]}))
+    assert table["x"].to_list() == pytest.approx([5 / 6, 5 / 3])
+
+
+@pytest.mark.parametrize("method", ["ekf", "ukf"])
+@pytest.mark.parametrize("formula", ["x", "degrees(atan2(sin(radians(x)), cos(radians(x))))"])
+def test_angles_wrap(formula, method):
+    measure = {"z": {"of": formula, "std": 1, "angle": "deg"}}
+    kf = KalmanFilter(
+        states=["x"], F=1, Q=0, x0=179, P0=1, measure=measure, gate=0.999, method=method
+    )
+    kf.learn_one({}, {"z": -179})
+    assert kf.status == "ok"
+    assert (kf.innovation[0], kf.nis, kf.state["x"]) == pytest.approx((2, 2, 180))
+
+
+def test_a_first_angle_is_taken_as_written():
+    kf = KalmanFilter(
+        motion="constant_velocity", drift=1, measure={"a": {"std": 1, "angle": "deg"}}
+    )
+    assert kf.filter(pl.DataFrame({"a": [358, 1]}))["a"].to_list() == [358, 361]
+
+
+def test_a_timestamp_from_the_future_costs_21_rows():
+    t = 1.7e9 + np.arange(1000.0)
+    t[500] = 4.08e9
+    kf = KalmanFilter(motion="level", drift=0.1, measure={"z": 1}, time="t")
+    table = kf.filter(pl.DataFrame({"t": t, "z": 7.0}))
+    assert table["status"].to_list() == ["ok"] * 501 + ["late"] * 20 + ["reset"] + ["ok"] * 478
+    assert table["z"][-1] == 7
+
+
+@pytest.mark.parametrize("prior", [{}, {"x0": [0, 10], "P0": EYE}])
+def test_the_gate_cannot_lock_out(prior):
+    t = np.r_[0:50, 110:140].astype(float)
+    z = 10 * t + np.random.default_rng(0).normal(size=len(t))
+    z[50] += 300  # plausible after the gap, so it is accepted and the true readings look wild
+    kf = KalmanFilter(
+        motion="constant_velocity", drift=0.5, measure={"z": 1}, time="t", gate=0.999, **prior
+    )
+    table = kf.filter(pl.DataFrame({"t": t, "z": z}))
+    assert table["status"][50:56].to_list() == ["ok", *["outlier"] * 4, "reset"]
+    assert np.abs(table["z"][55:] - 10 * t[55:]).max() < 4
+
+
+def test_one_sensor_cannot_hide_the_lock_out_of_another():
+    measure = {"z": 1, "speed": {"of": "z_rate", "std": 0.1}}
+    kf = KalmanFilter(motion="constant_velocity", drift=0.01, measure=measure, gate=0.999)
+    for k in range(60):
+        kf.learn_one({}, {"speed": 0.0} if k % 2 else {"z": 0.0 if k < 30 else 500.0})
+    assert kf.state["z"] == pytest.approx(500)
+
+
+def test_an_outlier_is_as_if_missing():
+    z = np.random.default_rng(1).normal(size=300)
+    kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"z": 1}, gate=0.9999)
+    wild = kf.clone().filter(pl.DataFrame({"z": np.where(np.arange(300) == 250, 1e3, z)}))
+    absent = kf.filter(pl.DataFrame({"z": np.where(np.arange(300) == 250, np.nan, z)}))
+    assert (wild["status"][250], absent["status"][250]) == ("outlier", "missing")
+    assert wild.drop("status", "nis").equals(absent.drop("status", "nis"))
+
+
+def test_overflow_starts_afresh_and_leaves_no_nan():
+    kf = KalmanFilter(motion="constant_velocity", drift=1, measure={"z": 1})
+    table = kf.filter(pl.DataFrame({"z": [0.0, 0, 1.7e308, -1.7e308, *[0.0] * 2000]}))
+    assert "reset" in table["status"].to_list()
+    assert abs(kf.state["z"]) < 1e-6
