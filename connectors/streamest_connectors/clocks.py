@@ -1,9 +1,14 @@
-"""Wall clocks that step back: at the end of summer time, and at midnight."""
+"""Wall clocks that step back: at the end of summer time, and at midnight.
+
+Only the order of the rows shows such a step. `settled["unordered"]` says that they have none.
+"""
 
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+
+from streamest_connectors.batch import InputError
 
 _PASSES: tuple[Literal["earliest", "latest"], ...] = ("earliest", "latest")
 _MINUTE = 60 * 10**9
@@ -18,6 +23,8 @@ def count_days(clock: pl.Series, settled: dict[str, Any]) -> pl.Series:
     rows = clock.is_not_null().arg_true()
     if not rows.len():
         return clock
+    if settled.get("unordered"):
+        raise InputError("These rows have no order, so their times need a date as well as a clock.")
     values = clock.drop_nulls().to_numpy()
     last, days = settled.get("clock", (values[0], 0))
     steps = np.diff(values, prepend=last)
@@ -32,6 +39,9 @@ def local_to_utc(
     times: pl.Series, timezone: str, keys: pl.Series | None, settled: dict[str, Any]
 ) -> pl.Series:
     """Null for a time that the clock skipped. Row order resolves a repeated hour."""
+    if settled.get("unordered"):
+        local = times.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
+        return local.dt.epoch("ns").cast(times.dtype)
     sign = -1 if settled.get("newest_first") else 1
     first, second = (
         times.dt.replace_time_zone(timezone, ambiguous=which, non_existent="null").dt.epoch("ns")

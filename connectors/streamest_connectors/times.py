@@ -200,7 +200,8 @@ class TimeReader:
         elif self._spec.unit and self._settled.get("kind", "number") == "number":
             advice = f"time_unit is {self._spec.unit!r}"
         if self._spec.timezone:
-            advice += f", and it must exist in the timezone {self._spec.timezone}"
+            occur = "occur just once" if self._settled.get("unordered") else "exist"
+            advice += f", and it must {occur} in the timezone {self._spec.timezone}"
         return f"{self._label} is not a time: {cell[:60]!r} ({advice})"
 
 

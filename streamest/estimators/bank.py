@@ -31,7 +31,8 @@ class Bank:
     """States in one array, with no Python work for any row or key.
 
     A key that has had no row for `expire` units of time is forgotten, and starts afresh if it
-    returns. Rows without keys all belong to the key "".
+    returns. Rows without keys all belong to the key "". Without `sweep`, an idle key keeps its
+    memory until then, so that the rows of different keys need not come in order of time.
     """
 
     _used: int  # how many slots have a key
@@ -44,6 +45,7 @@ class Bank:
         *,
         expire: float | None = None,
         max_keys: int | None = None,
+        sweep: bool = True,
     ) -> None:
         if expire is not None and (model.time is None or not expire > 0):
             raise UserError("expire must be a positive span of time, and needs `time`.")
@@ -52,7 +54,7 @@ class Bank:
         self.max_keys = max_keys or max(1, DEFAULT_MEMORY // (8 * model.width + _BYTES_PER_NAME))
         self.plan = model.plan()
         self._sweep = np.zeros(1 + rows.SWEEP_SAMPLES)
-        self._sweep[0] = rows.LEAST_SWEEP_ROWS
+        self._sweep[0] = rows.LEAST_SWEEP_ROWS if sweep else np.inf
         self._removed: pl.Series | None = None  # tracked once there is a snapshot to differ from
         self._clear()
 

@@ -44,10 +44,11 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
         return like(rows.table, frame)
     count = counted(len(rows.rejects), "row")
     warnings.warn(f"{count} rejected. The first is {describe(rows.rejects[0])}", stacklevel=2)
-    return like(_with_gaps(rows.table, [reject.where["row"] for reject in rows.rejects]), frame)
+    return like(with_gaps(rows.table, [reject.where["row"] for reject in rows.rejects]), frame)
 
 
-def _with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:
+def with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:
+    """The table with an empty, rejected row at each of these places."""
     blank = table.clear(1).with_columns(status=pl.lit("rejected", table.schema["status"]))
     order = np.full(table.height + len(gaps), table.height)
     order[np.delete(np.arange(len(order)), gaps)] = np.arange(table.height)

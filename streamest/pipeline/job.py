@@ -90,9 +90,11 @@ class Plan:
     def input_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.copied_columns, *self.request.numbers]))
 
-    def new_bank(self) -> Bank:
+    def new_bank(self, sweep: bool = True) -> Bank:
         chosen = self.job.settings
-        return Bank(self.model, chosen.detail, expire=chosen.expire, max_keys=chosen.max_keys)
+        return Bank(
+            self.model, chosen.detail, expire=chosen.expire, max_keys=chosen.max_keys, sweep=sweep
+        )
 
     def identity(self) -> dict[str, str]:
         """All that shapes the output. Stored state serves only a job that agrees on each entry."""

@@ -82,12 +82,16 @@ def commit(sink: Sink, checkpoint: Checkpoint) -> None:
     sink.publish()
 
 
-def check_identity(stored: Mapping[str, str], wanted: Mapping[str, str], place: object) -> None:
+def check_identity(
+    stored: Mapping[str, str],
+    wanted: Mapping[str, str],
+    place: object,
+    remedy: str = "Undo the change, choose another output, or use --restart to start afresh.",
+) -> None:
     """Refuse state that another job made."""
     changed = [key for key in {**wanted, **stored} if stored.get(key) != wanted.get(key)]
     if changed:
         names = " and ".join("model" if key == "model" else repr(key) for key in changed)
         raise UserError(
-            f"The job's {names} changed since its state was stored in {place}. "
-            "Undo the change, choose another output, or use --restart to start afresh."
+            f"The job's {names} changed since its state was stored in {place}. {remedy}"
         )
