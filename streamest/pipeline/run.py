@@ -1,6 +1,7 @@
 """The run loop: read, estimate, write and commit."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Generator
@@ -100,6 +101,8 @@ class _Run:
 
     def _estimate(self, banks: Banks, polls: Generator[list[Part]]) -> Generator[Step]:
         interval, saved_at, keys = self.sink.commit_interval, time.monotonic(), len(banks)
+        if (source := self.plan.job.places.input) and source.follow:
+            saved_at = -math.inf  # only a checkpoint leads back to a log that has been rotated away
         unfinished = []
         with closing(polls):
             for parts in polls:
