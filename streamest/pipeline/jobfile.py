@@ -52,6 +52,10 @@ def _hint(text: str, complaint: str) -> str:
         return " Put a Windows path in single quotes, or write it with /."
     if re.search("[“”‘’]", line):  # noqa: RUF001
         return " Use straight quotes."
+    if re.search(r"[^\S \t\r]", line):
+        return " The line holds an unusual space, such as a no-break space. Type it again."
+    if re.search(r"\r.", line):
+        return " Save the file with LF or CRLF line ends."
     if re.search(r"=\s*-?\d+,\d", line):
         return " Write decimals with a point."
     if re.search(r"=\s*-?\.\d", line):

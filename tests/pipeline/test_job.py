@@ -71,6 +71,8 @@ def test_every_problem_is_listed_at_once(tmp_path):
         ('"in.csv"', r'"C:\Users\in.csv"', "single quotes"),
         ('"in.csv"', "in.csv", "needs quotes"),
         ('"in.csv"', "“in.csv”", "straight quotes"),
+        ("0.5", "\u00a00.5", "no-break space"),
+        ("\n", "\r", "line ends"),
         ("0.5", "0,5", "with a point"),
         ("0.5", ".5", "a zero before"),
         ("0.5", '0.5\ndetail = "std"', "'detail' belongs at the top"),
