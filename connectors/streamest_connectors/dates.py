@@ -40,17 +40,19 @@ _PARTS = {
     "offset": "(?:[Zz]|[+-][0-9]{2}(?::?[0-9]{2})?)",
 }
 _ZONE = " ?{utc}?{offset}?"
-_CLOCK = (
-    "(?:(?:[Tt_:-]|,? +| - | at ){hour}[:.-]{minute}(?:[:.-]{seconds})?(?: ?{half})?" + _ZONE + ")?"
-)
+_TIME = "{hour}[:.-]{minute}(?:[:.-]{seconds})?(?: ?{half})?" + _ZONE
+_CLOCK = "(?:(?:[Tt_:-]|,? +| - | at )" + _TIME + ")?"
 _ANY_YEAR = "(?:{year}|{short_year})"
+# No colon after the year, or the hour of "Jan 15 10:00:00" would pass for one.
+_YEAR_AND_CLOCK = _ANY_YEAR + _CLOCK.replace("[Tt_:-]", "[Tt_-]")
 _SHAPES = [
     ("^(?:{weekday},? )?" + shape + "$")
     for shape in (
         "{year}[-/.]{first}[-/.]{day}" + _CLOCK,
         r"{first}[-/.] ?{second}[-/.] ?" + _ANY_YEAR + _CLOCK,
-        r"{day}\.?[-/ ]?{month}[-/ ]?" + _ANY_YEAR + _CLOCK,
-        "{month}[-/ ] ?{day}(?:, |[-/ ])" + _ANY_YEAR + _CLOCK,
+        r"{day}\.?[-/ ]?{month}[-/ ]?" + _YEAR_AND_CLOCK,
+        r"{day}[-/]{month}[-/]{year}:" + _TIME,
+        "{month}[-/ ] ?{day}(?:, |[-/ ])" + _YEAR_AND_CLOCK,
         "{year}[-/ ]{month}[-/ ]{day}" + _CLOCK,
         "{month} +{day} {hour}:{minute}:{seconds}" + _ZONE + " {year}",
         "{year}{first}{day}[T_ -]{hour}:?{minute}:?{seconds}?" + _ZONE,
@@ -71,9 +73,10 @@ ANY_CLOCK = (
 
 
 def tidy(text: pl.Series) -> pl.Series:
-    """Respell what formats cannot express: odd spaces, `p.m.`, and a comma before milliseconds."""
+    """Respell what formats cannot: odd spaces, `p.m.`, `,5` s, a zone's name after its offset."""
     return (
         text.str.replace_all(r"\s+", " ")
+        .str.replace(r"([+-][0-9]{2}:?[0-9]{2}|Z)(?: [A-Z]{3,5}| \(.*\)|\[.*\])$", "${1}")
         .str.replace(r"(?i)([ap])\. ?m\.", "${1}m")
         .str.replace(r"(:[0-9]{2}:[0-9]{2}),([0-9])", "${1}.${2}")
         .str.replace(r"([ T][0-9]{1,2}:[0-9]{2}:[0-9]{2}):([0-9]{3})$", "${1}.${2}")

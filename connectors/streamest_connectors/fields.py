@@ -58,7 +58,10 @@ def is_unit_row(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return False
     if below and len(cells) < len(without_empty_tail(below[0])):
         return any(" " in word for word in words)  # a remark, rather than a piece of a row
-    pairs = (pair for row in below for pair in zip(cells, row, strict=False))
+    pairs = [pair for row in below for pair in zip(cells, row, strict=False)]
+    units = {cell.strip().lower() for cell, other in pairs if holds_values([other])}
+    if len(cells) > 1 and units and units <= {*MISSING_MARKERS}:
+        return False
     return not any(cell.strip() and cell == other for cell, other in pairs)  # such as a key
 
 

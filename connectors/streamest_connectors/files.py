@@ -1,5 +1,6 @@
 """A source of batches from a file, a glob or a pipe."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -16,8 +17,11 @@ from streamest_connectors.ordering import is_newest_first, opening_of, sorted_by
 from streamest_connectors.pacing import without_skipped
 from streamest_connectors.text_files import TextFile
 from streamest_connectors.walking import Walk
+from streamest_connectors.workbooks import WorkbookStream
 
 __all__ = ["FileSource", "InputOptions", "open_source"]
+
+log = logging.getLogger(__name__)
 
 _SORT = "Set input.sort = true to read the rows oldest first."
 
@@ -31,6 +35,9 @@ class FileSource:
         self._block_bytes = block_bytes
         self._walk = Walk(options, block_bytes)
         self._used = False
+        stream = getattr(self._walk.reader, "stream", None)
+        if isinstance(stream, WorkbookStream) and stream.titles[1:] and options.sheet is None:
+            log.warning("Reading the first of the sheets %s. input.sheet chooses.", stream.titles)
 
     @property
     def paths(self) -> list[Path]:

@@ -149,11 +149,14 @@ def _without_header(lines: Sequence[str], names: list[str], options: InputOption
         for delimiter in options.delimiter or (_DELIMITERS if len(names) > 1 else alone)
         for stamps in ((False, True) if delimiter == " " else (False,))
     ]
-    # Where both fit, as in 1,5;2,5 with three names, the comma is the decimal mark.
-    return max(
-        layouts,
-        key=lambda layout: (_agrees(layout, lines), layout.width > 1, layout.delimiter in ";\t|"),
-    )
+
+    def merit(layout: Layout) -> tuple[bool, ...]:
+        has_rows = bool(_rows_below(lines, layout.start, layout.delimiter, layout.stamps))
+        # Where both fit, as in 1,5;2,5 with three names, the comma is the decimal mark.
+        agrees = has_rows and _agrees(layout, lines)
+        return agrees, has_rows, layout.width > 1, has_rows and layout.delimiter in ";\t|"
+
+    return max(layouts, key=merit)
 
 
 def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
@@ -163,6 +166,8 @@ def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps
 
     below = _rows_below(lines, 0, delimiter, stamps)
     above = [line.strip() for line in takewhile(is_title, lines[:MAX_LINES_ABOVE_HEADER])]
+    if not _rows_below(lines, len(above), delimiter, stamps):
+        above = []  # with no table below them, they are rows that cannot be read
     width = _usual_width(lines, len(above), delimiter, stamps) or len(names)
     return Layout(delimiter, names, len(above), width, above[-20:], [], stamps)
 

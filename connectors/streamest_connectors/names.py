@@ -67,5 +67,7 @@ def _mismatch(name: str, count: int, available: Sequence[str], source: str) -> s
     shown = [other[:60] for other in available if other]
     nearest = difflib.get_close_matches(name, shown, n=1)
     advice = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    if not nearest and not name.isascii() and not all(map(str.isascii, shown)):
+        advice = " If the names look garbled, set input.encoding."
     listed = ", ".join(map(repr, shown[:30])) + (", ..." if len(shown) > 30 else "")
     return f"{source} has no column '{name}'.{advice} Its columns are {listed}."

@@ -11,6 +11,7 @@ from streamest_connectors.screening import surely_lacks
 MISSING_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing"),
     *("-", "--", "---", "–", "—", "?", ".", "\\n"),
+    *("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),  # a spreadsheet's errors
 )
 
 _OTHER = {".": ",", ",": "."}
@@ -34,6 +35,13 @@ def _evident_mark(text: pl.Series) -> str | None:
     return None if dots == commas == 0 else "," if commas > dots else "."
 
 
+def _ambiguous(cells: pl.Series) -> InputError:
+    return InputError(
+        f"In the column '{cells.name}', {cells[0]!r} could have a decimal mark or a thousands "
+        'separator. Set input.decimal to "," or ".".'
+    )
+
+
 class NumberReader:
     """Reads numeric columns. `settled` records each column's decimal mark once it shows."""
 
@@ -55,6 +63,13 @@ class NumberReader:
         if len(set(evident.values())) == 1:
             self._settled["mark"] = next(iter(evident.values()))
         self._settled["semicolons"] = delimiter == ";"
+        if not evident and not self._decimal and delimiter not in (",", None):
+            for text in texts:
+                # Beside 1.002, a bare 998 suggests that the point groups digits.
+                bare = text.filter(text.str.contains("^[1-9][0-9]{2}$") & ~text.is_in(self._words))
+                marked = text.filter(text.str.contains("^[1-9][.,][0-9]{3}$"))
+                if bare.len() and marked.len():
+                    raise _ambiguous(marked)
 
     def read(self, column: pl.Series) -> tuple[pl.Series, dict[int, str]]:
         """The column as Float64, and the reason for each row that holds something else."""
@@ -127,10 +142,7 @@ class NumberReader:
             return "."
         if self._settled.get("semicolons"):
             return ","
-        raise InputError(
-            f"In the column '{cell.name}', {cell[0]!r} could have a decimal comma or a thousands "
-            'separator. Set input.decimal to "," or ".".'
-        )
+        raise _ambiguous(cell)
 
     def _reason(self, name: str, cell: str) -> str:
         reason = f"'{name}' is not a number: {cell[:60]!r}"

@@ -12,7 +12,7 @@ from streamest_connectors.batch import InputError
 
 POLL_SECONDS = 0.05
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 _REMEMBERED_BYTES = 1024
 
 

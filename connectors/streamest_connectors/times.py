@@ -21,6 +21,10 @@ _EPOCH_SECONDS = (6.3e8, 4.2e9)  # 1990 to 2103
 _NUMBER = (
     r"^[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?$|^[0-9]{1,3}(?:[ .,'][0-9]{3})+(?:[.,][0-9]+)?$"
 )
+_END_OF_DAY = r"([ T])24(:00(?::00(?:\.0+)?)?(?: ?[Z+-].*)?)$"
+_SPREADSHEET = "spreadsheet"  # the time_format of days since 1899-12-30
+_SPREADSHEET_1970 = 25_569
+_SPREADSHEET_DAYS = (36_526, 51_136)  # 2000 to 2040
 _DATE_AS_DIGITS = r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
 
 
@@ -104,6 +108,9 @@ class TimeReader:
         return _finite(values)
 
     def _from_text(self, text: pl.Series, keys: pl.Series | None, survey: Survey) -> pl.Series:
+        if self._spec.format == _SPREADSHEET:
+            days = _finite(self._numbers.read(text)[0]) - _SPREADSHEET_1970
+            return self._localized(_from_epoch((days * 86_400_000).round(), "ms"), keys)
         if self._spec.format is not None:
             return self._from_format(text, self._spec.format, keys)
         if "kind" not in self._settled:
@@ -146,10 +153,11 @@ class TimeReader:
 
     def _from_dates(self, text: pl.Series, keys: pl.Series | None, survey: Survey) -> pl.Series:
         times, local = dates.parse_dates(text, self._settled.get("order"))
-        if times.has_nulls() and "order" not in self._settled and dates.needs_order(text):
+        unread = text.filter(times.is_null()) if times.has_nulls() else None
+        if unread is not None and "order" not in self._settled and dates.needs_order(unread):
             order = dates.find_order(self._joined(cells).str.strip_chars() for cells in survey())
             if order is None:
-                example = text.filter(times.is_null()).drop_nulls()[0]
+                example = unread.drop_nulls()[0]
                 raise InputError(
                     f"The dates in {self._label}, such as {example!r}, "
                     "could have the day or the month first. Set time_format, for example to "
@@ -157,6 +165,12 @@ class TimeReader:
                 )
             self._settled["order"] = order
             times, local = dates.parse_dates(text, order)
+        if unread is not None and unread.str.contains(_END_OF_DAY).any():
+            ends = text.str.contains(_END_OF_DAY).fill_null(False)
+            starts = text.filter(ends).str.replace(_END_OF_DAY, "${1}00${2}")
+            midnights, are_local = dates.parse_dates(starts, self._settled.get("order"))
+            times.scatter(ends.arg_true(), midnights.dt.offset_by("1d"))
+            local.scatter(ends.arg_true(), are_local)
         if self._spec.timezone is None:
             return times
         return self._localized(times.set(~local, None), keys).zip_with(local, times)
@@ -168,11 +182,11 @@ class TimeReader:
 
     def _settle_kind(self, text: pl.Series, kind: str, rows: int | None = None) -> None:
         if kind == "number" and self._spec.unit is None:
-            values = self._numbers.read(text.filter(text.str.contains(_NUMBER))[:rows])[
-                0
-            ].drop_nulls()
+            numbers = text.filter(text.str.contains(_NUMBER))[:rows]
+            values = self._numbers.read(numbers)[0].drop_nulls()
             if values.len():
                 self._refuse_disguised(values.sort()[values.len() // 2])
+                self._refuse_spreadsheet_days(values)
         self._settled["kind"] = kind
 
     def _refuse_disguised(self, value: float) -> None:
@@ -190,6 +204,16 @@ class TimeReader:
                     f"The time {digits} in {self._label} looks like {unit} since 1970. "
                     f'Set time_unit = "{unit}", so that steps count in seconds.'
                 )
+
+    def _refuse_spreadsheet_days(self, values: pl.Series) -> None:
+        """A counter or the second of the day may be as large, so it takes a further sign."""
+        if values.is_between(*_SPREADSHEET_DAYS).all() and (
+            re.search(r"(?i)(?<![a-z])dat(e|um)", self._label) or (values.round(3) != values).any()
+        ):
+            raise InputError(
+                f"The time {values[0]} in {self._label} looks like a spreadsheet's count of days. "
+                f'Set time_format = "{_SPREADSHEET}", or time_unit = "s" if it is not.'
+            )
 
     def _reason(self, cell: str | None) -> str:
         if not cell:

@@ -32,6 +32,7 @@ class WorkbookStream:
             if sheet is not None and sheet not in titles:
                 raise InputError(f"{path} has no sheet {sheet!r}. Its sheets are {titles}.")
             table = book[sheet or titles[0]]
+            self.titles: list[str] = titles
         except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
             self.close()
             raise (error if isinstance(error, InputError) else self._unreadable(error)) from None

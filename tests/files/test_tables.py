@@ -1,5 +1,6 @@
 """Each form in which people save a table gives the clean file's rows."""
 
+import bz2
 import codecs
 import gzip
 import re
@@ -81,6 +82,7 @@ PACKINGS = {
     "plain": bytes,
     "gzip": gzip.compress,
     "gzip in two members": lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:]),
+    "bzip2": lambda data: bz2.compress(data, 1),
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
 }
 
@@ -131,6 +133,12 @@ def test_columns_names_the_fields(save, delimiter, keep_header):
     assert_clean(save("".join(lines[not keep_header :])), columns=tuple(HEADER))
 
 
+def test_no_header_and_words_in_every_row(save):
+    request, columns = Request(("x",), "key"), ("key", "x")
+    assert read(save("a,1\nb,2\n"), request, columns=columns).rows == [("a", 1), ("b", 2)]
+    assert read(save("a,one\nb,two\n"), request, columns=columns).lines == [1, 2]
+
+
 def test_no_header_names_columns(save):
     with pytest.raises(InputError, match=r"no header.*input\.columns"):
         read(save(table_text().partition("\n")[2]))
@@ -161,11 +169,11 @@ def test_columns_without_hints(save):
 
 
 def test_missing_markers(save):
-    cells = ["", "NA", "NAN", "null", " n/a ", "#N/A", "-200", "-200.0", "ERR", "-2000"]
+    cells = ["", "NA", "NAN", "null", " n/a ", "#N/A", "#DIV/0!", "-200", "-200.0", "ERR", "-2000"]
     result = read(
         save("n,x\n" + "".join(f"1,{cell}\n" for cell in cells)), X, missing=(-200, "err")
     )
-    assert (result.values, result.rejects) == ([None] * 9 + [-2000], [])
+    assert (result.values, result.rejects) == ([None] * 10 + [-2000], [])
 
 
 @pytest.mark.parametrize(
@@ -190,6 +198,14 @@ def test_a_comma_that_could_be_either_names_decimal(save):
         read(path, X)
     assert read(path, X, decimal=",").values == [1.234, 2.345]
     assert read(path, X, decimal=".").values == [1234, 2345]
+
+
+def test_a_point_that_could_group_digits_names_decimal(save):
+    path = save("n;x\n1;998\n2;1.002\n")
+    with pytest.raises(InputError, match=r"input\.decimal"):
+        read(path, X)
+    assert read(path, X, decimal=",").values == [998, 1002]
+    assert read(path, X, missing=(998,)).values == [None, 1.002]
 
 
 @pytest.mark.parametrize("late", ["1.5", "1,5"])
@@ -261,6 +277,11 @@ def test_a_bad_first_row_is_not_taken_for_units(save, text):
     assert (result.values, result.lines) == ([1], [2])
 
 
+@pytest.mark.parametrize("cell", ["", "-"])
+def test_a_first_row_without_its_reading_is_not_taken_for_units(save, cell):
+    assert read(save(f"key,x\na,{cell}\nb,1\n"), X).values == [None, 1]
+
+
 def test_a_new_header_with_other_columns_is_refused(save):
     with pytest.raises(InputError, match="line 3, is a new header"):
         read(save("x,y\n1,2\ny,x\n3,4\n"), Request(("x", "y")))
@@ -276,7 +297,7 @@ def test_a_row_traces_back_to_its_line(save):
     assert (reject.where["line"], reject.text) == (5, "2")
 
 
-def test_a_workbook(tmp_path):
+def test_a_workbook(tmp_path, caplog):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet("Data")
@@ -286,6 +307,9 @@ def test_a_workbook(tmp_path):
         sheet.append([key, datetime.fromisoformat(time), float(x), float(y)])
     book.save(tmp_path / "log.xlsx")
     assert_clean(tmp_path / "log.xlsx", sheet="Data")
+    with pytest.raises(InputError, match="no column"):
+        read(tmp_path / "log.xlsx")
+    assert "['Sheet', 'Data']. input.sheet" in caplog.text
     with pytest.raises(InputError, match="Its sheets are"):
         read(tmp_path / "log.xlsx", sheet="data 2")
 

@@ -41,6 +41,7 @@ def times(request, save):
         *("%d-%b-%Y %H:%M:%S", "%d %B %Y %H:%M:%S", "%b %-d, %Y %-I:%M:%S %p", "%d-%b-%y %T"),
         *("%a, %d %b %Y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y", "%Y%m%dT%H%M%SZ", "%Y%m%d_%H%M%S"),
         *("%Y-%m-%d_%H-%M-%S", "%d/%b/%Y:%H:%M:%S +0000", "%Y-%m-%d %H:%M:%S:000"),
+        *("%F %T +0000 UTC", "%FT%T+00:00[Europe/London]", "%a %b %d %Y %T GMT+0000 (UTC)"),
     ],
 )
 def test_ways_to_write_a_date(times, format):
@@ -55,6 +56,26 @@ def test_offsets_and_precision_may_change(times):
         "1969-12-31T18:32:00.000000001-0530",
     ]
     assert times(cells) == [0, SECOND, 60 * SECOND, 120 * SECOND + 1]
+
+
+def test_a_day_may_end_at_24(times):
+    assert times(["1970-01-01 23:00", "1970-01-01 24:00"]) == [82800 * SECOND, 86400 * SECOND]
+    assert times(["1970-01-01T24:00:00+01:00"]) == [82800 * SECOND]
+
+
+def test_an_hour_is_not_taken_for_a_year(times):
+    cells = ["Jan 15 10:00:00", "Jan 15 10:00:10"]
+    assert times(cells) == []
+    first, second = times(cells, format="%b %d %H:%M:%S")
+    assert second - first == 10 * SECOND
+
+
+def test_a_spreadsheets_count_of_days_names_time_format(times):
+    cells = ["45323,0035416667", "45324,5", "45335,8958333333"]
+    with pytest.raises(InputError, match='time_format = "spreadsheet"'):
+        times(cells)
+    assert times(cells, format="spreadsheet") == list(map(nanoseconds, MOMENTS))
+    assert times([45323.125, 45324]) == [45323.125, 45324]
 
 
 def test_ambiguous_dates_name_time_format(times):
