@@ -31,18 +31,18 @@ class Cost(NamedTuple):
     peak_bytes: float
 
 
-def cost_of(*command: object) -> Cost:
+def cost_of(*command: object, status: int = 0) -> Cost:
     result = subprocess.run(
         [sys.executable, "-c", _MEASURE, *map(str, command)], capture_output=True, text=True
     )
-    if result.returncode:
+    if result.returncode != status:
         raise RuntimeError(result.stderr)
     seconds, cpu_seconds, peak = map(float, result.stdout.splitlines()[-1].split())
     return Cost(seconds, cpu_seconds, peak * (1 if sys.platform == "darwin" else 1024))
 
 
-def streamest(*arguments: object) -> Cost:
-    return cost_of(sys.executable, "-m", "streamest", *arguments)
+def streamest(*arguments: object, status: int = 0) -> Cost:
+    return cost_of(sys.executable, "-m", "streamest", *arguments, status=status)
 
 
 def tracking_job(path: Path, input: str, output: str, tables: str = "") -> Path:
