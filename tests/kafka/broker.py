@@ -23,14 +23,14 @@ def missing_tools():
     return [tool for tool in ("java", "keytool", "mvn") if not shutil.which(tool)]
 
 
-def jars():
-    """The folder of Kafka's jars, which Maven fetches the first time."""
+def jars(pom=POM):
+    """The folder of a project's jars, which Maven fetches the first time."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamest"
-    folder = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    folder = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not folder.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=cache))
-        fetch = ["mvn", "-q", "-B", "-f", POM, "dependency:copy-dependencies"]
+        fetch = ["mvn", "-q", "-B", "-f", pom, "dependency:copy-dependencies"]
         subprocess.run(
             [*fetch, "-DincludeScope=runtime", f"-DoutputDirectory={partial}"], check=True
         )
