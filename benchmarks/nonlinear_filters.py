@@ -76,7 +76,7 @@ def contest(method):
         return lambda: model.clone().filter(frame).select(model.states).row(-1)
 
     case = f"filter, {method.upper()}, 4 states"
-    # filterpy's UKF does not redraw its points after adding Q, so it is a slightly different filter.
+    # filterpy's UKF does not redraw its points after adding Q, so its answer differs a little.
     contenders = {"ours": ours(few), "filterpy": lambda: on_filterpy(method, few)}
     compare(case, contenders, len(few), 30, 3, tolerance=1e-6 if method == "ekf" else 0.05)
     contenders = {

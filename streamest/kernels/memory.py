@@ -172,6 +172,7 @@ floats_at = pointer_cast(Floats)
 if TYPE_CHECKING:
 
     def call(routine: int, first: object, second: object) -> int: ...
+    def stack(count: int) -> Floats: ...
 
 else:
 
@@ -184,3 +185,13 @@ else:
             return builder.call(builder.inttoptr(args[0], shape.as_pointer()), args[1:])
 
         return types.int64(types.int64, first, second), emit
+
+    @intrinsic(prefer_literal=True)
+    def stack(_, count):
+        """Scratch of a constant size. Nothing else can point at it, so it may live in registers."""
+
+        def emit(context, builder, signature, args):
+            with builder.goto_entry_block():
+                return builder.alloca(ir.DoubleType(), max(1, count.literal_value))
+
+        return numba_type(Floats)(count), emit

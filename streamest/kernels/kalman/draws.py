@@ -55,14 +55,11 @@ def draw_rows(plan_address: int, batch_address: int) -> int:
             status = call(plan.prepare_sensors, plan, state)
         if status != OK:
             return status
-        move_mean(plan, state + ESTIMATE, size)
-        copy(mean, plan.moved, count)
         for block in range(plan.blocks):
-            noise, normals = (
-                plan.noise_factor + block * triangle(size),
-                truth + block * size * batch.rows,
-            )
-            _add_noise(mean + block * size, noise, size, normals, batch.rows)
+            first, noise = block * size, plan.noise_factor + block * triangle(size)
+            move_mean(plan, state + ESTIMATE, block, size, plan.moved)
+            copy(mean + first, plan.moved, size)
+            _add_noise(mean + first, noise, size, truth + first * batch.rows, batch.rows)
         if plan.recentre:
             call(plan.recentre, plan, state)
         _draw_readings(plan, state, batch.table + index, batch.rows)

@@ -59,7 +59,7 @@ def variance_of(factor: Floats, i: int, size: int) -> float:
     return variance
 
 
-@kernel
+@inline
 def expand(packed: Floats, factor: Floats, size: int) -> None:
     """The upper triangle of the covariance, packed by column."""
     for k in range(size):
@@ -157,6 +157,70 @@ def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
 
 
+def transform_scratch(size: int) -> int:
+    """How much `work` is enough for `transform`."""
+    return 3 * (size + LANES) ** 2
+
+
+@inline
+def _four_rows(matrix: Floats, width: int, i: int, count: int) -> tuple[Floats, ...]:
+    """Rows to work on together, which spares loads. Past the end, the last is done again."""
+    first, last = matrix + i * width, count - 1 - i
+    return (
+        first,
+        first + min(1, last) * width,
+        first + min(2, last) * width,
+        first + min(3, last) * width,
+    )
+
+
+@inline
+def _add_product(rows: Floats, wide: int, F: Floats, unit: Floats, size: int) -> None:
+    """rows += F · unit, where `unit` is upper triangular and padded."""
+    narrow = padded(size)
+    for i in range(0, size, 4):
+        (a, b, c, d), (Fa, Fb, Fc, Fd) = (
+            _four_rows(rows, wide, i, size),
+            _four_rows(F, size, i, size),
+        )
+        for k in range(0, narrow, LANES):
+            A, B, C, D = load(a + k), load(b + k), load(c + k), load(d + k)
+            for j in range(min(k + LANES, size)):
+                u = load(unit + (j * narrow + k))
+                A, B = A + spread(Fa[j]) * u, B + spread(Fb[j]) * u
+                C, D = C + spread(Fc[j]) * u, D + spread(Fd[j]) * u
+            store(a + k, A)
+            store(b + k, B)
+            store(c + k, C)
+            store(d + k, D)
+
+
+@inline
+def _project_out(
+    rows: Floats, wide: int, j: int, length: int, weighted: Floats, inverse: float, shares: Floats
+) -> None:
+    """Take from each row before row j its share of that row, and note the shares."""
+    row = rows + j * wide
+    for i in range(0, j, 4):
+        (a, b, c, d), (sa, sb, sc, sd) = _four_rows(rows, wide, i, j), _four_rows(shares, 1, i, j)
+        w = load(weighted)
+        A, B, C, D = load(a) * w, load(b) * w, load(c) * w, load(d) * w
+        for k in range(LANES, length, LANES):
+            w = load(weighted + k)
+            A, B = A + load(a + k) * w, B + load(b + k) * w
+            C, D = C + load(c + k) * w, D + load(d + k) * w
+        p, q, r, s = total(A) * inverse, total(B) * inverse, total(C) * inverse, total(D) * inverse
+        sa[0], sb[0], sc[0], sd[0] = p, q, r, s
+        for k in range(0, length, LANES):
+            w = load(row + k)
+            A, B = load(a + k) - spread(p) * w, load(b + k) - spread(q) * w
+            C, D = load(c + k) - spread(r) * w, load(d + k) - spread(s) * w
+            store(a + k, A)
+            store(b + k, B)
+            store(c + k, C)
+            store(d + k, D)
+
+
 @inline
 def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats) -> None:
     """P = F P Fᵀ + Q, where `noise` is the factor of Q.
@@ -175,12 +239,7 @@ def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats)
             unit[i * narrow + j], rows[i * wide + mirror] = column[i], other[i]
         unit[j * narrow + j], rows[j * wide + mirror] = 1.0, 1.0
         weights[j], weights[mirror] = column[j], other[j]
-    for i in range(size):
-        for k in range(0, narrow, LANES):
-            lanes = load(rows + (i * wide + k))
-            for j in range(min(k + LANES, size)):
-                lanes = lanes + spread(F[i * size + j]) * load(unit + (j * narrow + k))
-            store(rows + (i * wide + k), lanes)
+    _add_product(rows, wide, F, unit, size)
 
     for done in range(size):
         j = size - 1 - done
@@ -195,10 +254,7 @@ def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats)
         if weights[size + done] == 0.0 and pivot <= ROUNDING**2 * variance_of(factor, j, size):
             pivot = column[j] = 0.0
         inverse = 1.0 / pivot if pivot > _SMALLEST else 0.0
-        for i in range(j):
-            column[i] = dot(rows + i * wide, weighted, length) * inverse
-        for i in range(j):
-            add_scaled(rows + i * wide, -column[i], row, length)
+        _project_out(rows, wide, j, length, weighted, inverse, column)
 
 
 @inline

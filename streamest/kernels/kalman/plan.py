@@ -118,6 +118,8 @@ class KalmanPlan(RowPlan):
     # Results of the last step, and scratch.
     factored_dt: float  # the dt that `noise_factor` is for
     noise_factor: Floats
+    whitened_dt: float  # the dt that `whitened` is for
+    whitened: Floats  # the smoother's rows of F and I
     moved: Floats
     expected: Floats
     residuals: Floats  # observed - expected, NaN for a reading that is not used

@@ -8,7 +8,14 @@ import numpy as np
 
 from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman import unknowns
-from streamest.kernels.kalman.factor import factorise, observe, observe_exactly, transform, whiten
+from streamest.kernels.kalman.factor import (
+    factorise,
+    observe,
+    observe_exactly,
+    transform,
+    transform_scratch,
+    whiten,
+)
 from streamest.kernels.kalman.plan import (
     DEVIANCE,
     MEAN,
@@ -18,46 +25,46 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
-from streamest.kernels.memory import Floats, call
+from streamest.kernels.memory import Floats, call, stack
 from streamest.kernels.vectors import add_scaled, copy, dot, fill, finite, unless_rounding
 
 Routine = Callable[[KalmanPlan, Floats], int]
 
-# Blocks up to this size get code of their own, with every loop unrolled.
-LARGEST_UNROLLED = 4
+# Blocks up to this size get code of their own, with loops unrolled and scratch on the stack.
+LARGEST_UNROLLED = 16
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
 @inline
-def move_mean(plan: KalmanPlan, estimate: Floats, size: int) -> None:
-    """Fill `moved` with the predicted mean, and F with its slope."""
+def move_mean(plan: KalmanPlan, estimate: Floats, block: int, size: int, moved: Floats) -> None:
+    """Fill `moved` with the predicted mean of a block, and F with its slope."""
     if plan.linearise_motion:
         call(plan.linearise_motion, plan, estimate)
+        copy(moved, plan.moved, size)
         return
-    F, c, moved = plan.F, plan.c, plan.moved
-    for block in range(plan.blocks):
-        first = block * size
-        for i in range(size):
-            moved[first + i] = c[first + i] + dot(
-                F + (first + i) * size, estimate + (MEAN + first), size
-            )
+    first = block * size
+    F, c, mean = plan.F + first * size, plan.c + first, estimate + (MEAN + first)
+    for i in range(size):
+        moved[i] = c[i] + dot(F + i * size, mean, size)
 
 
 @functools.cache
 def predictor(unrolled: int) -> Routine:
     """The time update for blocks of one size, or of any size if that is 0."""
+    scratch = transform_scratch(unrolled)
 
     def predict(plan: KalmanPlan, estimate: Floats) -> int:
         size = unrolled or plan.size
         if plan.static:
             add_scaled(estimate + MEAN, 1.0, plan.c, plan.states)
             return 0
-        move_mean(plan, estimate, size)
+        moved, work = (stack(unrolled), stack(scratch)) if unrolled else (plan.moved, plan.work)
         for block in range(plan.blocks):
-            copy(estimate + (MEAN + block * size), plan.moved + block * size, size)
+            move_mean(plan, estimate, block, size, moved)
+            copy(estimate + (MEAN + block * size), moved, size)
             if not plan.steady:
                 F, noise = plan.F + block * size * size, plan.noise_factor + block * triangle(size)
-                transform(factor_of(plan, estimate, block), F, noise, size, plan.work)
+                transform(factor_of(plan, estimate, block), F, noise, size, work)
                 if unknowns_of(plan, estimate, block)[0]:
                     plan.block = block
                     call(plan.move_unknowns, plan, estimate)
@@ -198,7 +205,9 @@ def updater(unrolled: int) -> Routine:
                 noise = _noise_of(plan, i)
                 if noise and not unknowns_of(plan, estimate, block)[0]:
                     factor = factor_of(plan, estimate, block)
-                    plan.variances[i] = observe(factor, h, noise, gain, size)
+                    found = stack(unrolled) if unrolled else gain
+                    plan.variances[i] = observe(factor, h, noise, found, size)
+                    copy(gain, found, size)
                 else:
                     plan.reading = i
                     call(plan.observe_rare, plan, estimate)

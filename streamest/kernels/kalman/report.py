@@ -1,5 +1,6 @@
 """What the output says about a state, in the order of the model's output names."""
 
+import functools
 import math
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
+from streamest.kernels.kalman.recursion import Routine
 from streamest.kernels.kalman.unknowns import is_unknown
 from streamest.kernels.memory import Floats, call, floats_at
 from streamest.kernels.rows import (
@@ -33,55 +35,70 @@ from streamest.kernels.rows import (
 from streamest.kernels.vectors import copy, fill
 
 
-@kernel
-def _describe(plan: KalmanPlan, state: Floats, out: Floats) -> int:
+@inline
+def _describe(plan: KalmanPlan, state: Floats, out: Floats, size: int) -> int:
     """Write the states and, if the detail asks, their standard deviations. Returns how many."""
-    size, estimate, with_std = plan.size, state + ESTIMATE, plan.detail >= STD
+    estimate, with_std, count = state + ESTIMATE, plan.detail >= STD, plan.states
     for block in range(plan.blocks):
         factor, unknowns = factor_of(plan, estimate, block), unknowns_of(plan, estimate, block)
-        for i in range(size):
-            k, known = block * size + i, not is_unknown(unknowns, i, size)
-            out[k] = estimate[MEAN + k] if known else np.nan
-            if with_std:
-                out[plan.states + k] = math.sqrt(variance_of(factor, i, size)) if known else np.nan
+        means, deviations = out + block * size, out + (count + block * size)
+        copy(means, estimate + (MEAN + block * size), size)
+        if with_std:
+            for i in range(size):
+                deviations[i] = math.sqrt(variance_of(factor, i, size))
+        if unknowns[0]:
+            _blank_unknown(unknowns, size, means, deviations if with_std else means)
     if plan.in_degrees:
         call(plan.in_degrees, state + plan.anchor_at, out)
-    return plan.states * (1 + with_std)
+    return count * (1 + with_std)
+
+
+@kernel
+def _blank_unknown(unknowns: Floats, size: int, means: Floats, deviations: Floats) -> None:
+    for i in range(size):
+        if is_unknown(unknowns, i, size):
+            means[i] = deviations[i] = np.nan
 
 
 @inline
-def _covariances(plan: KalmanPlan, state: Floats, means: Floats, out: Floats) -> int:
-    size, count = plan.size, 0
+def _covariances(plan: KalmanPlan, state: Floats, means: Floats, out: Floats, size: int) -> int:
+    packed, states, count = plan.work, plan.states, 0
     for block in range(plan.blocks):
-        expand(plan.work, factor_of(plan, state + ESTIMATE, block), size)
+        expand(packed, factor_of(plan, state + ESTIMATE, block), size)
         for i in range(size):
-            for j in range(i + 1, plan.states - block * size):
+            for j in range(i + 1, states - block * size):
                 # An unknown state has a NaN mean, which this passes on.
                 known = 0.0 * means[block * size + i] * means[block * size + j]
-                out[count] = known + (plan.work[triangle(j) + i] if j < size else 0.0) + 0.0
+                out[count] = known + (packed[triangle(j) + i] if j < size else 0.0) + 0.0
                 count += 1
     return count
 
 
-def report(plan: KalmanPlan, state: Floats) -> int:
-    out, applied = plan.out, plan.status != LATE
-    if applied and plan.reported:
+@functools.cache
+def reporter(unrolled: int) -> Routine:
+    """The report for blocks of one size, or of any size if that is 0."""
+
+    def report(plan: KalmanPlan, state: Floats) -> int:
+        size, out, applied = unrolled or plan.size, plan.out, plan.status != LATE
+        if applied and plan.reported:
+            return 0
+        out[0] = plan.nis if applied else np.nan
+        for i in range(plan.readings):
+            out[1 + i] = plan.expected[i] if applied else np.nan
+        if plan.in_degrees:
+            for k in range(plan.fixes[0]):
+                call(plan.in_degrees, plan.origin, out + (1 + plan.fixes[1 + k]))
+        means = out = out + (1 + plan.readings)
+        if plan.detail >= STATE:
+            out = out + _describe(plan, state, out, size)
+        if plan.detail >= COVARIANCE:
+            out = out + _covariances(plan, state, means, out, size)
+        if plan.report_extras and plan.detail >= STATE:
+            plan.extras = out
+            call(plan.report_extras, plan, state)
         return 0
-    out[0] = plan.nis if applied else np.nan
-    for i in range(plan.readings):
-        out[1 + i] = plan.expected[i] if applied else np.nan
-    if plan.in_degrees:
-        for k in range(plan.fixes[0]):
-            call(plan.in_degrees, plan.origin, out + (1 + plan.fixes[1 + k]))
-    means = out = out + (1 + plan.readings)
-    if plan.detail >= STATE:
-        out = out + _describe(plan, state, out)
-    if plan.detail >= COVARIANCE:
-        out = out + _covariances(plan, state, means, out)
-    if plan.report_extras and plan.detail >= STATE:
-        plan.extras = out
-        call(plan.report_extras, plan, state)
-    return 0
+
+    return report
 
 
 @kernel
@@ -132,11 +149,11 @@ def report_extras(plan: KalmanPlan, state: Floats) -> int:
         ahead.row[TIME] += plan.horizon if plan.timed else 0.0
         fill(out, np.nan, described)
         if applied and _look_ahead(ahead, state, 1 if plan.timed else int(plan.horizon)) < NO_INPUT:
-            _describe(plan, ahead.state, out)
+            _describe(plan, ahead.state, out, plan.size)
         out = out + described
     if plan.lag:
         fill(out, np.nan, 1 + described)
         if applied and not plan.rewound and call(plan.smooth_lagged, plan, state):
             out[0] = elapsed(plan.carried, state) if plan.timed else plan.lag
-            _describe(plan, plan.carried, out + 1)
+            _describe(plan, plan.carried, out + 1, plan.size)
     return 0

@@ -4,11 +4,13 @@ The next state is treated as a reading of this one, with H = F and R = Q. So the
 updates do the work, and a singular covariance or an unknown state needs no inverse.
 """
 
+import functools
+
 import numpy as np
 
-from streamest.kernels.compiler import inline
+from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman import unknowns
-from streamest.kernels.kalman.factor import transform, whiten
+from streamest.kernels.kalman.factor import observe, transform, transform_scratch, whiten
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
 from streamest.kernels.kalman.plan import (
     AFRESH,
@@ -21,9 +23,9 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
-from streamest.kernels.kalman.recursion import move_mean, observe_any
+from streamest.kernels.kalman.recursion import Routine, move_mean, observe_any
 from streamest.kernels.kalman.track import prepare
-from streamest.kernels.memory import Floats, call
+from streamest.kernels.memory import Floats, call, stack
 from streamest.kernels.rows import (
     LATE,
     NO_INPUT,
@@ -37,54 +39,83 @@ from streamest.kernels.vectors import add_scaled, copy, dot, fill
 
 
 @inline
-def _condition_on_next(plan: KalmanPlan, estimate: Floats, block: int) -> Floats:
-    """Give a block its covariance were the next state known. Returns the gain from that state."""
-    size = plan.size
-    gains, gain, rows = plan.spare, plan.spare + size * size, plan.spare + (size + 1) * size
-    noise = plan.noise_factor + block * triangle(size)
-    fill(gains, 0.0, (3 * size + 1) * size)
-    for i in range(size):  # each row is one of F, then one of the identity
-        copy(rows + 2 * i * size, plan.F + (block * size + i) * size, size)
-        rows[(2 * i + 1) * size + i] = 1.0
-    whiten(rows, 2 * size, noise, size)
+def _condition_on_next(
+    plan: KalmanPlan, estimate: Floats, block: int, size: int, gains: Floats, work: Floats
+) -> None:
+    """Give a block its covariance were the next state known, and `gains` the gain from that."""
+    noise, factor = plan.noise_factor + block * triangle(size), factor_of(plan, estimate, block)
+    gain, news, rows = work, work + size, plan.whitened
+    # Each row is one of F and then one of the identity, whitened. They last as long as F and Q.
+    if plan.blocks > 1 or plan.linearise_motion or plan.whitened_dt != plan.factored_dt:
+        fill(rows, 0.0, 2 * size * size)
+        for i in range(size):
+            copy(rows + 2 * i * size, plan.F + (block * size + i) * size, size)
+            rows[(2 * i + 1) * size + i] = 1.0
+        whiten(rows, 2 * size, noise, size)
+        plan.whitened_dt = plan.factored_dt
+    fill(gains, 0.0, size * size)
     for i in range(size):
-        h, news = rows + 2 * i * size, rows + (2 * i + 1) * size
-        observe_any(plan, estimate, block, h, noise[triangle(i) + i], gain)
+        h, variance = rows + 2 * i * size, noise[triangle(i) + i]
+        if variance and not unknowns_of(plan, estimate, block)[0]:
+            observe(factor, h, variance, gain, size)
+        else:
+            observe_any(plan, estimate, block, h, variance, plan.spare + size * size)
+            copy(gain, plan.spare + size * size, size)
+        copy(news, h + size, size)
         for j in range(size):
             add_scaled(news, -h[j], gains + j * size, size)
         for j in range(size):
             add_scaled(gains + j * size, gain[j], news, size)
-    return gains
 
 
-def smooth_back(plan: KalmanPlan, filtered: Floats) -> int:
-    """Take `carried` one row back, to `filtered`. The registers hold the later of the two rows."""
-    size, state = plan.size, plan.before
-    estimate, later = state + ESTIMATE, plan.carried + ESTIMATE
-    copy(state, filtered, plan.core_width)
-    if plan.carried[SPAN] != AFRESH:
-        if plan.reframe:
-            call(plan.reframe, plan, plan.carried)
-            copy(state + plan.anchor_at, plan.carried + plan.anchor_at, ANCHOR_WIDTH)
-        prepare(plan, state, plan.carried[SPAN])
-        move_mean(plan, estimate, size)
-        add_scaled(plan.moved, -1.0, later + MEAN, plan.states)
-        for block in range(plan.blocks):
-            gains, first = _condition_on_next(plan, estimate, block), block * size
-            for i in range(size):
-                estimate[MEAN + first + i] -= dot(gains + i * size, plan.moved + first, size)
-            factor, later_factor = factor_of(plan, estimate, block), factor_of(plan, later, block)
-            transform(later_factor, gains, factor, size, plan.work)
-            copy(factor, later_factor, triangle(size))
-            own, inherited = unknowns_of(plan, estimate, block), unknowns_of(plan, later, block)
-            unknowns.move(inherited, gains, size, plan.work, False)
-            count = min(int(inherited[0]), size - int(own[0]))
-            copy(own + (1 + int(own[0]) * size), inherited + 1, count * size)
-            own[0] += count
-        if plan.recentre:
-            call(plan.recentre, plan, state)
-    copy(plan.carried, state, plan.core_width)
-    return 0
+@kernel
+def _inherit_unknowns(
+    own: Floats, inherited: Floats, gains: Floats, size: int, work: Floats
+) -> None:
+    unknowns.move(inherited, gains, size, work, False)
+    count = min(int(inherited[0]), size - int(own[0]))
+    copy(own + (1 + int(own[0]) * size), inherited + 1, count * size)
+    own[0] += count
+
+
+@functools.cache
+def smoother(unrolled: int) -> Routine:
+    """A step back for blocks of one size, or of any size if that is 0."""
+    scratch, square, pair = transform_scratch(unrolled), unrolled**2, 2 * unrolled
+
+    def smooth_back(plan: KalmanPlan, filtered: Floats) -> int:
+        """Take `carried` back to `filtered`. The registers hold the later of the two rows."""
+        size, state = unrolled or plan.size, plan.before
+        estimate, later = state + ESTIMATE, plan.carried + ESTIMATE
+        copy(state, filtered, plan.core_width)
+        if plan.carried[SPAN] != AFRESH:
+            if plan.reframe:
+                call(plan.reframe, plan, plan.carried)
+                copy(state + plan.anchor_at, plan.carried + plan.anchor_at, ANCHOR_WIDTH)
+            prepare(plan, state, plan.carried[SPAN])
+            gains, miss = (stack(square), stack(unrolled)) if unrolled else (plan.spare, plan.moved)
+            vectors = stack(pair) if unrolled else plan.spare + size * size
+            work = stack(scratch) if unrolled else plan.work
+            for block in range(plan.blocks):
+                first = MEAN + block * size
+                move_mean(plan, estimate, block, size, miss)
+                add_scaled(miss, -1.0, later + first, size)
+                _condition_on_next(plan, estimate, block, size, gains, vectors)
+                for i in range(size):
+                    estimate[first + i] -= dot(gains + i * size, miss, size)
+                factor, smoothed = factor_of(plan, estimate, block), factor_of(plan, later, block)
+                transform(smoothed, gains, factor, size, work)
+                copy(factor, smoothed, triangle(size))
+                own, inherited = unknowns_of(plan, estimate, block), unknowns_of(plan, later, block)
+                if inherited[0]:
+                    copy(plan.spare, gains, size * size)
+                    _inherit_unknowns(own, inherited, plan.spare, size, plan.work)
+            if plan.recentre:
+                call(plan.recentre, plan, state)
+        copy(plan.carried, state, plan.core_width)
+        return 0
+
+    return smooth_back
 
 
 def smooth_rows(plan_address: int, batch_address: int) -> int:

@@ -17,6 +17,7 @@ from streamest.kernels.kalman import (
     smoother,
     track,
 )
+from streamest.kernels.kalman.factor import transform_scratch
 from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
 from streamest.models.expressions import DT
 from streamest.models.kalman.assembly import Assembly
@@ -56,7 +57,8 @@ def full_plan(model: "KalmanModel") -> KalmanPlan:
 def allow_smoothing(model: "KalmanModel", plan: KalmanPlan) -> None:
     if model.settings.modes:
         raise UserError("A filter with `modes` cannot be smoothed.")
-    plan.set(smooth_back=routine(smoother.smooth_back))
+    plan.set(smooth_back=routine(smoother.smoother(_unrolled(model))))
+    plan.set(whitened=np.zeros(2 * model.layout.size**2), whitened_dt=np.nan)
     if model.geographic:
         plan.set(reframe=routine(geodesy.reframe))
 
@@ -106,10 +108,13 @@ def starts(model: "KalmanModel") -> bool:
     return False
 
 
+def _unrolled(model: "KalmanModel") -> int:
+    return model.layout.size if model.layout.size <= recursion.LARGEST_UNROLLED else 0
+
+
 def _shared_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
     given, layout = model.settings, model.layout
     n, m, size = len(model.states), len(model.readings), layout.size
-    unrolled = size if size <= recursion.LARGEST_UNROLLED else 0
     places = {name: rows.COLUMNS + i for i, name in enumerate(model.columns)}
     required = [number for name, reading in model.needs for number in (places[name], reading)]
     scratch = {
@@ -122,8 +127,8 @@ def _shared_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
         "before": layout.core_width,
         "carried": layout.core_width + len(model.columns),
         "fixed_point": layout.unknowns_at,
-        "work": max(4 * (size + 4) ** 2, (size + 1 + m) * m),
-        "spare": (3 * size + 1) * size + layout.estimates * (2 + layout.estimate_width),
+        "work": max(transform_scratch(size), (size + 1 + m) * m),
+        "spare": 2 * (size + 1) * size + layout.estimates * (2 + layout.estimate_width),
     }
     fields: dict[str, Any] = {name: np.zeros(length) for name, length in scratch.items()}
     fields |= {name: value for name, value in vars(layout).items() if name != "runs_at"}
@@ -149,12 +154,12 @@ def _shared_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
             "factored_dt": np.nan,
             "steady_dt": np.nan,
             "step": routine(track.step),
-            "report": routine(report.report),
+            "report": routine(report.reporter(_unrolled(model))),
             "evaluate": routine(program.evaluate),
             "begin": routine(track.begin),
             "prepare_motion": routine(track.prepare_motion),
-            "predict": routine(recursion.predictor(unrolled)),
-            "update": routine(recursion.updater(unrolled)),
+            "predict": routine(recursion.predictor(_unrolled(model))),
+            "update": routine(recursion.updater(_unrolled(model))),
             "move_unknowns": routine(recursion.move_unknowns),
             "observe_rare": routine(recursion.observe_rare),
         }
