@@ -28,7 +28,7 @@ def to_polars(frame: Any, columns: Sequence[str] | None = None) -> pl.DataFrame:
             *(f"There is no column {name!r}. {suggestion(name, known)}" for name in sorted(absent))
         )
     if isinstance(frame, pl.DataFrame):
-        return frame if columns is None else frame[wanted]
+        return frame if columns is None else frame[:, wanted]
     wrapped = _wrap(frame)
     labels = dict(zip(known, wrapped.columns, strict=True))
     return pl.DataFrame({name: wrapped.get_column(labels[name]).to_polars() for name in wanted})
