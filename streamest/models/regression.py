@@ -95,7 +95,7 @@ class Regression(Model):
         settings, targets = self.settings, len(self.readings)
         self.terms, self.size = terms, terms + targets
         triangle = terms * (terms - 1) // 2 + terms * targets
-        self.factor_width = terms + self.size + targets**2 + triangle
+        self.factor_width = terms + 2 * self.size + targets**2 + triangle
         lengths = {
             "sums": 2 * targets,
             "tracked": terms * (terms + 3) // 2,

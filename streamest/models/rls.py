@@ -17,6 +17,8 @@ from streamest.models.model import Simulator
 from streamest.models.regression import MAX_COEFFICIENTS, FitSettings, Regression
 from streamest.settings import read_settings
 
+NOTHING_TO_FIT = "features is empty and fit_intercept is false: nothing is left to fit."
+
 
 class RLSSettings(FitSettings, frozen=True, kw_only=True):
     """The keys of `[rls]`."""
@@ -129,5 +131,5 @@ class RLSModel(Regression):
 def build(table: Mapping[str, Any], time: str | None, columns: Sequence[str] | None) -> RLSModel:
     model = RLSModel(read_settings(RLSSettings, table, "rls."), time, columns)
     if not model.terms:
-        raise UserError("rls.features is empty and fit_intercept is false: nothing is left to fit.")
+        raise UserError(f"rls.{NOTHING_TO_FIT}")
     return model

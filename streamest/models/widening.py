@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamest.kernels.least_squares.plan import BLOCKS, FADED, NOISE_MASS, RESIDUALS, TRACKED
+from streamest.kernels.least_squares.plan import BLOCKS, FADED, NOISE_MASS, TRACKED
 from streamest.models.rls import RLSModel
 
 
@@ -16,11 +16,13 @@ def widen(old: RLSModel, state: np.ndarray, new: RLSModel) -> np.ndarray:
         return np.insert(rows, [old.terms] * added, value, axis=-1)
 
     def factor(values: np.ndarray, ridge: float) -> np.ndarray:
-        pivots, energy, rss, packed = np.split(values, np.cumsum([old.terms, old.size, targets**2]))
+        lengths = old.terms, old.size, targets**2, old.size
+        pivots, energy, rss, low, packed = np.split(values, np.cumsum(lengths))
         upper = np.zeros((new.terms, old.size))
         upper[np.triu_indices(old.terms, 1, old.size)] = packed
         packed = with_terms(upper)[np.triu_indices(new.terms, 1, new.size)]
-        return np.concatenate([with_terms(pivots, ridge), with_terms(energy, ridge), rss, packed])
+        sums = with_terms(pivots, ridge), with_terms(energy, ridge), rss
+        return np.concatenate([*sums, with_terms(low), packed])
 
     def window(values: np.ndarray) -> np.ndarray:
         peaks, energy, rest = np.split(values, [old.terms, old.terms + old.size])
@@ -29,7 +31,7 @@ def widen(old: RLSModel, state: np.ndarray, new: RLSModel) -> np.ndarray:
 
     l2, faded = old.settings.l2, state[FADED]
     wide[:BLOCKS], wide[TRACKED] = state[:BLOCKS], 0.0
-    wide[[RESIDUALS, NOISE_MASS]] += added * faded * (l2 > 0)
+    wide[NOISE_MASS] += added * faded * (l2 > 0)
     first = state[BLOCKS : BLOCKS + old.factor_width]
     wide[BLOCKS : BLOCKS + new.factor_width] = factor(first, l2 * faded)
     converters: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -147,12 +147,10 @@ class Inference(base.Regressor):
 
     def predict_dist_one(self, x: Sample, w: float = 1.0) -> Any:
         """The distribution of a new reading of weight `w`, as a river `proba.Gaussian`."""
-        from river.proba import Gaussian
+        from streamest.estimators.least_squares.distribution import gaussian
 
-        pairs = zip(*self._forecast(x, w), strict=True)
-        return self._by_target(
-            [Gaussian._from_state(n=1, m=float(m), var=float(s * s), ddof=0) for m, s in pairs]
-        )
+        means, stds = self._forecast(x, w)
+        return self._by_target(list(map(gaussian, means.tolist(), stds.tolist())))
 
     def predict_interval_one(self, x: Sample, level: float = 0.95, w: float = 1.0) -> Any:
         """The (low, high) between which a new reading falls with this probability."""

@@ -13,7 +13,7 @@ from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
 from streamest.estimators.least_squares.regressor import LeastSquares, other_keys
 from streamest.estimators.single import as_number
 from streamest.kernels import rows
-from streamest.models.rls import RLSModel, RLSSettings, listed
+from streamest.models.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
 from streamest.models.widening import widen
 from streamest.settings import read_settings
 
@@ -94,6 +94,8 @@ class RLSRegressor(LeastSquares):
         self._begin()
         if problems := list(self._settings(self._listed(), [UNNAMED]).problems()):
             raise UserError(*problems)
+        if features is not None and not (self._listed() or fit_intercept):
+            raise UserError(NOTHING_TO_FIT)
 
     @property
     def weights(self) -> dict[Any, Any]:

@@ -2,8 +2,9 @@
 
 See Gentleman (1973), "Least squares computations by Givens transformations without square
 roots". The targets are further columns of U. A factor holds the pivots D, each column's energy
-Σwx², the targets' residual sums of squares and products, and the rows of U right of its diagonal.
-A zero pivot is a direction that no row has shown yet, and an infinite one is a constraint.
+Σwx², the targets' residual sums of squares and products, the low digits of U's first row, and
+the rows of U right of its diagonal. A zero pivot is a direction that no row has shown yet, and an
+infinite one is a constraint.
 """
 
 import numpy as np
@@ -30,10 +31,15 @@ def rss_of(plan: FitPlan, factor: Floats) -> Floats:
 
 
 @inline
+def _low_digits(plan: FitPlan, factor: Floats) -> Floats:
+    return rss_of(plan, factor) + plan.targets * plan.targets
+
+
+@inline
 def row_of(plan: FitPlan, factor: Floats, i: int) -> Floats:
     """Row i of U, to be indexed by column from i + 1 on."""
     size = plan.size
-    first = plan.terms + size + plan.targets * plan.targets
+    first = plan.terms + 2 * size + plan.targets * plan.targets
     return factor + (first + i * (size - 1) - (i * (i + 1) >> 1) - 1)
 
 
@@ -79,6 +85,20 @@ def _turn(work: Floats, row: Floats, first: int, end: int, z: float, c: float, s
 
 
 @inline
+def _centre(work: Floats, means: Floats, low: Floats, end: int, z: float, s: float) -> None:
+    """`_turn` for the intercept, whose row holds the means, in twice the precision.
+
+    A column far from zero, such as Unix time, then loses no digits of its spread.
+    """
+    for k in range(1, end):
+        mean = means[k]
+        work[k] = error = (work[k] - z * mean) - z * low[k]
+        step = low[k] + s * error
+        means[k] = moved = mean + step
+        low[k] = step - (moved - mean)
+
+
+@inline
 def _eliminate(work: Floats, row: Floats, first: int, end: int, z: float) -> None:
     whole = first + ((end - first) & (LANES - 1))
     for k in range(first, whole):
@@ -118,7 +138,13 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
             weight = 1.0 / variance
             factor[i] = pivot + gained
             keep = 1.0 if variance == before else before * weight
-            _turn(work, row, i + 1, size, z, keep, scaled * weight)
+            if i >= plan.intercept:
+                _turn(work, row, i + 1, size, z, keep, scaled * weight)
+            elif keep > 0.25:
+                _centre(work, row, _low_digits(plan, factor), size, z, scaled * weight)
+            else:  # a step from the old means would keep their rounding when they hardly count
+                _turn(work, row, 1, size, z, keep, scaled * weight)
+                fill(_low_digits(plan, factor), 0.0, size)
         elif _is_new(plan, factor, i, gained):
             factor[i] = gained
             for k in range(i + 1, size):
@@ -152,6 +178,8 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
             scaled = z / pivot
             leverage += z * scaled
             _eliminate(work, row, i + 1, size, z)
+            if i < plan.intercept:
+                _eliminate(work, _low_digits(plan, factor), 1, terms, z)
         elif _is_new(plan, factor, i, z * z / (variance + leverage)):
             return np.inf
         plan.gain[i] = scaled

@@ -11,9 +11,9 @@ from streamest.kernels.least_squares.plan import (
     BLOCKS,
     CORRELATION,
     NOISE_MASS,
-    RESIDUALS,
     FitPlan,
 )
+from streamest.kernels.least_squares.step import count_residual
 from streamest.kernels.memory import Floats
 from streamest.kernels.vectors import copy, fill
 
@@ -26,7 +26,8 @@ def prior(plan: FitPlan, state: Floats) -> int:
     fill(unit, 0.0, plan.size)
     for i in range(plan.intercept, plan.terms if plan.ridge else 0):
         unit[i] = 1.0
-        state[RESIDUALS] += rotate(plan, state + BLOCKS, unit, plan.ridge) < np.inf
+        if rotate(plan, state + BLOCKS, unit, plan.ridge) < np.inf:
+            count_residual(state, 1.0)
         state[NOISE_MASS] += 1.0
         if plan.second_at:
             rotate(plan, state + plan.second_at, unit, plan.ridge)

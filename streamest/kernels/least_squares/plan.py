@@ -11,9 +11,9 @@ from streamest.kernels.rows import HEADER, RowPlan
 (
     COUNT,  # rows learned
     MASS,  # their number after forgetting
-    MASS_SQUARED,  # the same, with squared forgetting factors
     NOISE_MASS,  # the same, each times its weight and its noise variance
     RESIDUALS,  # as NOISE_MASS, for the rows that left a residual: the degrees of freedom
+    RESIDUALS_SQUARED,  # the same, with each term squared
     FADED,  # what forgetting has left of the ridge penalty
     AGE,  # time since the last row that was learned
     CORRELATION,  # between that row's noise and the next one's

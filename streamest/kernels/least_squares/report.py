@@ -3,15 +3,13 @@
 import numpy as np
 
 from streamest.kernels.compiler import inline
-from streamest.kernels.least_squares.covariance import freedom, noise_covariance, tracked_row
+from streamest.kernels.least_squares.covariance import noise_covariance, tracked_row
 from streamest.kernels.least_squares.factor import mark_determined, row_of, rss_of, solve
 from streamest.kernels.least_squares.plan import (
     BLOCKS,
     HELD,
-    MASS,
-    MASS_SQUARED,
-    NOISE_MASS,
     RESIDUALS,
+    RESIDUALS_SQUARED,
     STATISTICS,
     TRACKED,
     FitPlan,
@@ -99,14 +97,13 @@ def statistics(plan: FitPlan, state: Floats) -> int:
         out[3], out[4] = sigma, rss
         out[5] = np.nan if plan.constrained or plan.estimate_at else explained / (explained + rss)
         out = out + _PER_TARGET
-    # Satterthwaite's count: under forgetting, σ rests on more rows than their weights add up to.
-    rows = state[MASS] / state[MASS_SQUARED] if state[MASS] else 1.0
-    out[0] = np.inf if given_sigma(plan, state) else _residual_rows(plan, state) * rows
+    out[0] = np.inf if given_sigma(plan, state) else _residual_rows(plan, state)
     return 0
 
 
 @inline
 def _residual_rows(plan: FitPlan, state: Floats) -> float:
-    if plan.whiten or not state[RESIDUALS]:
-        return freedom(plan, state)
-    return freedom(plan, state) * state[MASS] / state[NOISE_MASS]
+    """Satterthwaite's count: how many residuals of equal weight would tell as much of σ."""
+    if not (plan.second_at and state[RESIDUALS]):
+        return state[RESIDUALS]
+    return state[RESIDUALS] * state[RESIDUALS] / state[RESIDUALS_SQUARED]

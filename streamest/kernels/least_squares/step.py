@@ -12,9 +12,9 @@ from streamest.kernels.least_squares.plan import (
     FADED,
     HELD,
     MASS,
-    MASS_SQUARED,
     NOISE_MASS,
     RESIDUALS,
+    RESIDUALS_SQUARED,
     TRACKED,
     UNIT_NOISE,
     FitPlan,
@@ -113,16 +113,23 @@ def clear_residuals(plan: FitPlan) -> None:
 
 
 @inline
+def count_residual(state: Floats, share: float) -> None:
+    """Note a residual whose weighted square is expected to be `share` times σ²."""
+    state[RESIDUALS] += share
+    state[RESIDUALS_SQUARED] += share * share
+
+
+@inline
 def _forget(plan: FitPlan, state: Floats) -> None:
     """Fade the past by `plan.decay`, and count the new row."""
     decay = plan.decay
     if decay != 1.0:
         fade(plan, state + BLOCKS, decay)
         state[RESIDUALS] *= decay
+        state[RESIDUALS_SQUARED] *= decay * decay
         state[FADED] = max(state[FADED] * decay, 1e-100)
     state[COUNT] += 1.0
     state[MASS] = decay * state[MASS] + 1.0
-    state[MASS_SQUARED] = decay * decay * state[MASS_SQUARED] + 1.0
     state[NOISE_MASS] = decay * state[NOISE_MASS] + plan.weight * plan.variance
 
 
@@ -147,7 +154,7 @@ def _update(plan: FitPlan, state: Floats) -> bool:
         residuals[target] = residual
         cusums[target] += residual
     plan.nis = nis if finite(nis) else np.nan
-    state[RESIDUALS] += share
+    count_residual(state, share)
     return True
 
 
