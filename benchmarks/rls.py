@@ -1,0 +1,111 @@
+"""Recursive least squares beside river, padasip and polars-ols, and its growth with size."""
+
+import numpy as np
+import padasip
+import polars as pl
+import polars_ols  # noqa: F401 (adds the `least_squares` namespace)
+from river import linear_model
+
+from benchmarks.measure import best_times, report
+from streamest import RLSRegressor
+from streamest.models import DETAILS
+
+SIZES = (4, 8, 16, 37, 64, 128, 256)
+# The peers cannot start without a prior. This one is wide enough for the answers to agree.
+PRIOR_VARIANCE = 1e6
+
+
+def problem(rows: int, size: int) -> tuple[pl.DataFrame, np.ndarray]:
+    random = np.random.default_rng(size)
+    X = random.normal(size=(rows, size))
+    return pl.DataFrame(X), X @ random.normal(size=size) + random.normal(size=rows)
+
+
+def by_sample(size: int) -> None:
+    """`predict_one` and `learn_one` on dicts. padasip gets arrays, which are what it takes."""
+    frame, y = problem(max(1500, 80_000 // size), size)
+    samples = list(zip(frame.to_dicts(), y.tolist(), strict=True))
+    arrays = list(zip(frame.to_numpy(order="c"), y.tolist(), strict=True))
+    forecasts = {}
+
+    def drive(name, model):
+        for x, target in samples:
+            forecast = model.predict_one(x)
+            model.learn_one(x, target)
+        forecasts[name] = forecast
+
+    def drive_padasip():
+        model = padasip.filters.FilterRLS(size, mu=1.0, eps=1 / PRIOR_VARIANCE, w="zeros")
+        for x, target in arrays:
+            forecast = model.predict(x)
+            model.adapt(target, x)
+        forecasts["padasip"] = forecast
+
+    bayesian = linear_model.BayesianLinearRegression(alpha=1 / PRIOR_VARIANCE)
+    times = best_times(
+        {
+            "ours": lambda: drive("ours", RLSRegressor(fit_intercept=False)),
+            "river": lambda: drive("river", bayesian.clone()),
+            "padasip": drive_padasip,
+            "SGD": lambda: drive("SGD", linear_model.LinearRegression()),
+        }
+    )
+    for peer in "river", "padasip":
+        np.testing.assert_allclose(forecasts[peer], forecasts["ours"], rtol=1e-5)
+    micros = {name: 1e6 * seconds / len(y) for name, seconds in times.items()}
+    for peer, target in (min("river", "padasip", key=times.__getitem__), 5), ("SGD", 1):
+        note = f"{micros['ours']:.2f} µs against {micros[peer]:.2f}"
+        ratio = times[peer] / times["ours"]
+        report(f"one sample, d = {size}, against {peer}", ratio, at_least=target, note=note)
+
+
+def by_frame(size: int) -> None:
+    """The forecast of each row, made before it is learned."""
+    frame, y = problem(max(3000, 4_000_000 // size**2), size)
+    both, results = frame.with_columns(y=y), {}
+    coefficients = pl.col("y").least_squares.rls(
+        *frame.columns, mode="coefficients", initial_state_covariance=PRIOR_VARIANCE
+    )
+    fitted = pl.col("y").least_squares.rls(
+        *frame.columns, mode="predictions", initial_state_covariance=PRIOR_VARIANCE
+    )
+
+    def ours():
+        results["ours"] = RLSRegressor(fit_intercept=False).filter(frame, y, detail="prediction")
+
+    times = best_times({"ours": ours, "polars-ols": lambda: both.select(fitted)})
+    before_last = both.select(coefficients).to_series().struct.unnest().row(-2)
+    expected = np.dot(before_last, frame.row(-1))
+    np.testing.assert_allclose(results["ours"]["y_pred"][-1], expected, rtol=1e-5)
+    ours, theirs = (1e6 * seconds / len(y) for seconds in times.values())
+    note = f"{ours:.3f} µs against {theirs:.3f}"
+    report(f"a frame, d = {size}, against polars-ols", theirs / ours, at_least=4, note=note)
+
+
+def growth(memory: str, detail: str) -> None:
+    """The power of d with which the time per row grows, once the memory is full."""
+    micros = {}
+    for size in 16, 64, 512:
+        # Each pass is a whole window or more, so it pays for its share of refactoring.
+        frame, y = problem(max(2 * size, 2_000_000 // size**2), size)
+        settings = {"forgetting": 1 - 0.5 / size, "window": 2 * size}
+        model = RLSRegressor(**{memory: settings[memory]})
+        model.filter(frame, y, detail="prediction")
+
+        def passes(model=model, frame=frame, y=y):
+            for _ in range(4):
+                model.filter(frame, y, detail=detail)
+
+        micros[size] = 1e6 * best_times({"ours": passes}, repeats=1)["ours"] / (4 * len(y))
+    power = np.log(micros[512] / micros[16]) / np.log(512 / 16)
+    note = ", ".join(f"{value:.3g} µs at {size}" for size, value in micros.items())
+    report(f"growth with {memory}, detail = {detail}", power, "power", at_most=2, note=note)
+
+
+def run() -> None:
+    for compare in by_sample, by_frame:
+        for size in SIZES:
+            compare(size)
+    for memory in "forgetting", "window":
+        for detail in DETAILS:
+            growth(memory, detail)
