@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from streamest_connectors.batch import Batch, Position, Request
 from streamest_connectors.feed import Part, Resume
-from streamest_connectors.files import InputOptions, open_source
+from streamest_connectors.files import FileSource, InputOptions
 from streamest_connectors.pacing import paced
 
 
 class FileFeed:
-    def __init__(self, options: InputOptions, speed: float | None = None) -> None:
+    def __init__(self, options: InputOptions, speed: float | None, block_bytes: int) -> None:
         self.partitions = [0]
-        self._source, self._speed = open_source(options), speed
+        self._source, self._speed = FileSource(options, block_bytes), speed
         self.can_resume = self._source.can_resume
         self._pipe: Iterator[Batch] | None = None
         self._last_piped: Batch | None = None
@@ -36,7 +36,7 @@ class FileFeed:
             if at_most is not None:
                 batch = batch.rows(0, min(batch.height, at_most))
                 at_most -= batch.height + len(batch.rejects)
-            if batch.height or batch.rejects or position not in (None, batch.position):
+            if batch.height or batch.rejects or (position and position != batch.position):
                 position = position if batch.provisional else batch.position
                 yield [Part(0, batch)]
             else:
@@ -45,7 +45,8 @@ class FileFeed:
             if at_most is not None and at_most <= 0:
                 return
         if position is None and idle:
-            yield [Part(0, idle)]
+            # Until there is a whole row, the layout is only a guess that must not be stored.
+            yield [Part(0, replace(idle, position={}, provisional=False))]
 
     def _read(
         self, request: Request, position: Position | None, until_end: bool

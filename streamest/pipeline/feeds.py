@@ -1,29 +1,34 @@
 """Opens a job's input, and reads its first rows."""
 
+import math
 from contextlib import closing
 
 from streamest.errors import UserError
 from streamest.pipeline.job import Job, Plan
 from streamest_connectors.feed import Feed, Part
 from streamest_connectors.file_feed import FileFeed
+from streamest_connectors.lines import BLOCK_BYTES
 
-# Bounds the messages in one transaction, which are all held in memory.
-_CELLS_PER_POLL = 1_000_000
+# A batch's output is held in memory, so the more columns it has, the smaller the batch.
+_USUAL_COLUMNS = 20
 _MOST_ROWS_PER_POLL = 50_000
+_MOST_BYTES_PER_BLOCK = BLOCK_BYTES
+_MOST_BYTES_PER_TRANSACTION = 2**18  # of a file, so that a slow link can send its estimates in time
 
 
 def open_feed(job: Job, speed: float | None = None) -> Feed:
     places = job.places
     if places.input is None:
         raise UserError("The job has no 'input'. Add one, or give --input.")
+    share = min(1, _USUAL_COLUMNS / len(job.plan().model.output_names(job.settings.detail)))
     if not places.input_topics:
-        return FileFeed(places.input, speed)
+        block = _MOST_BYTES_PER_TRANSACTION if places.output_topic else _MOST_BYTES_PER_BLOCK
+        return FileFeed(places.input, speed, math.ceil(share * block))
     if speed:
         raise UserError("--speed paces a file or a pipe, not a Kafka topic.")
     from streamest_connectors.kafka.source import TopicFeed
 
-    width = len(job.plan().model.output_names(job.settings.detail))
-    rows = min(_MOST_ROWS_PER_POLL, 1 + _CELLS_PER_POLL // width)
+    rows = math.ceil(share * _MOST_ROWS_PER_POLL)
     return TopicFeed(places.input_topics, places.kafka, places.input.missing, rows)
 
 

@@ -3,6 +3,7 @@
 "after", "commit", "signal": send itself the signal after that step of that commit.
     Without a signal, the step ends in an outage.
 "pause": sleep so many seconds after every step, so that a kill can land anywhere.
+"seconds_per_row": write this slowly, as over a poor link, in batches of the usual size.
 "announce": say so on stderr once the first rows are written.
 "file_limit": let no file grow past so many bytes.
 """
@@ -17,8 +18,6 @@ import time
 
 from streamest.cli import main
 from streamest.pipeline import banks, feeds, run
-from streamest_connectors import file_feed
-from streamest_connectors.files import FileSource
 from streamest_connectors.kafka.client import Outage
 
 commits = 0
@@ -32,6 +31,9 @@ def with_faults(faults, name, step):
             return
         if faults.pop("announce", False):
             print("Writing", file=sys.stderr, flush=True)
+        if name == "write":
+            rows = sum(batch.table.height for batch in arguments[0])
+            time.sleep(rows * faults.get("seconds_per_row", 0))
         time.sleep(faults.get("pause", 0))
         if name == faults.get("after") and commits + 1 >= faults["commit"]:
             del faults["after"]
@@ -56,7 +58,8 @@ def faulty_sink(faults, open_sink, *arguments, **options):
 
 if __name__ == "__main__":
     run.open_sink = functools.partial(faulty_sink, json.loads(sys.argv[1]), run.open_sink)
-    file_feed.open_source = functools.partial(FileSource, block_bytes=4096)
-    feeds._MOST_ROWS_PER_POLL = 150
+    feeds._MOST_BYTES_PER_BLOCK = feeds._MOST_BYTES_PER_TRANSACTION = 4096
+    if "seconds_per_row" not in sys.argv[1]:
+        feeds._MOST_ROWS_PER_POLL = 150
     banks._SMALL_LOG = 20  # so that the log of states is often written afresh
     main(sys.argv[2:])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamest.estimators.bank import Snapshot
@@ -95,6 +95,7 @@ def test_a_signal_commits_and_a_second_process_is_turned_away(long_job, tmp_path
 
 @pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.parquet"])
 @settings(max_examples=12)
+@example(cuts=[10, 10])
 @given(cuts=st.lists(st.integers(9, 1500), max_size=4).map(sorted))
 def test_an_input_that_grows_even_in_mid_line_gives_the_same_bytes(tmp_path_factory, output, cuts):
     folder, text = tmp_path_factory.mktemp("growing"), untidy_csv(100)
