@@ -43,6 +43,6 @@ def _from_topic(plan: Plan) -> Banks | None:
         state = StateTopic(client, places.group)
         if (topic := client.topic(state.name)) is None:
             return None
-        stored = state.read(range(topic.partitions))
+        stored = state.read(range(topic.partitions), "stable")
         parts = (from_records(*records, plan.identity(), state.name) for records in stored)
         return Banks(plan, filter(None, parts))

@@ -1,14 +1,10 @@
-import signal
 import socket
-import time
 
 import pytest
 
-from streamest_connectors.kafka.client import Outage, connect
-from streamest_connectors.kafka.options import KafkaOptions
 from tests.kafka.broker import PASSWORD, USER
 from tests.kafka.rig import CLIENTS, messages
-from tests.pipeline.jobs import finish, readings, start, wait_for, write_job
+from tests.pipeline.jobs import finish, readings, start, write_job
 
 
 @pytest.fixture
@@ -57,39 +53,3 @@ def test_no_broker_is_a_clear_error(tmp_path):
                 processes.append(start("run", write_job(tmp_path, f"{client}{port}", **settings)))
         for process in processes:
             assert "No Kafka broker answered at 127.0.0.1" in finish(process, status=1)
-
-
-@pytest.fixture
-def client(rig):
-    rig.create(rig.source)
-    client = connect(rig.servers, KafkaOptions(client=rig.client, timeout=2))
-    yield client
-    client.close()
-
-
-def test_a_commit_gives_up_on_a_frozen_broker(rig, cluster, client):
-    writer = client.writer(rig.source, 1)
-    writer.begin()
-    writer.send(rig.source, [(0, b"k", b"v")])
-    writer.flush()
-    cluster.processes[0].send_signal(signal.SIGSTOP)
-    try:
-        with pytest.raises(Outage):
-            writer.commit()
-    finally:
-        cluster.processes[0].send_signal(signal.SIGCONT)
-        writer.close()
-
-
-def test_a_busy_member_still_joins_and_aborted_offsets_stay_aborted(rig, client):
-    member = client.member(rig.group, [rig.source])
-    assert wait_for(lambda: time.sleep(0.3) or member.join()) == [0]
-    for offsets in ({(rig.source, 0): 5}, None):
-        writer = client.writer(rig.source, 10)
-        writer.begin()
-        writer.send(rig.source, [(0, b"k", b"v")])
-        writer.flush()
-        writer.send_offsets(offsets, member.generation()) if offsets else writer.commit()
-        writer.close()
-    assert member.committed([(rig.source, 0)]) == {}
-    member.close()

@@ -142,3 +142,9 @@ def test_an_unfinished_last_line_is_sent_once_unless_it_grows(rig):
     assert "has grown" in rig.run()
     last = rig.read(rig.target)[-1]
     assert last.value() == rig.undisturbed("file-kafka")[0][last.key().decode()][-1]
+
+
+def test_a_backlog_too_long_for_one_transaction_still_gets_through(rig):
+    expected = rig.prepare("kafka-kafka", rows=12_000)
+    finish(rig.start("--until-end", faults={"seconds_per_row": 5e-4}))
+    assert rig.outcome() == expected

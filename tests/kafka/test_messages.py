@@ -136,3 +136,10 @@ def test_expired_keys_leave_the_state_topic(rig):
         rig.produce(messages(frame.with_columns(pl.col("t") / 100)))
         rig.run()
     assert sorted(load_state(load_job(job).plan()).current()["key"]) == ["s0-1", "s1-1", "s2-1"]
+
+
+def test_a_garbled_line_longer_than_a_message_is_one_reject(rig):
+    (rig.folder / "in.csv").write_text(readings(20).write_csv() + "\x01" * 500_000 + "\n")
+    rig.job("file-kafka")
+    assert "20 ok, 1 rejected" in rig.run()
+    assert json.loads(rig.outcome()[1][0])["line"] == 22

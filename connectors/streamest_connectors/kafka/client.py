@@ -149,18 +149,22 @@ def failure(code: int | None, text: str) -> Exception:
     return Fenced(text) if code in _FENCED else Outage(text)
 
 
-def connection_failure(servers: str, cause: str) -> Exception:
-    """The error to raise when no connection came about. Libraries give the cause only as text."""
-    if re.search(r"Authentication failed|SaslAuthenticationFailed|SaslMechanism|SASL mech", cause):
-        return InputError(
-            f"Kafka at {servers} refused the login ({cause}). "
-            "Check 'sasl', 'username' and 'password' under [kafka]."
-        )
-    if re.search(r"certificate|PEM|ssl\.\w+\.location", cause, re.IGNORECASE):
-        return InputError(
-            f"TLS with Kafka at {servers} failed ({cause}). "
-            "Check 'ca_file', 'cert_file' and 'key_file' under [kafka]."
-        )
+def connection_failure(servers: str, causes: Iterable[str]) -> Exception:
+    """The error to raise when no connection came about. Libraries give causes only as text.
+
+    All attempts count, since a broker hangs up on a refusal, and some see only that.
+    """
+    for cause in causes:
+        if re.search(r"Authentication ?[Ff]ailed|SaslMechanism|SASL mech", cause):
+            return InputError(
+                f"Kafka at {servers} refused the login ({cause}). "
+                "Check 'sasl', 'username' and 'password' under [kafka]."
+            )
+        if re.search(r"certificate|PEM|ssl\.\w+\.location", cause, re.IGNORECASE):
+            return InputError(
+                f"TLS with Kafka at {servers} failed ({cause}). "
+                "Check 'ca_file', 'cert_file' and 'key_file' under [kafka]."
+            )
     return Outage(
         f"No Kafka broker answered at {servers} ({cause}). Check the address, "
         "and whether the broker expects 'tls' or 'sasl' under [kafka]."

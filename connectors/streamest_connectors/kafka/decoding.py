@@ -18,7 +18,7 @@ from streamest_connectors.names import requested_names
 # Well under a broker's default limit of 1 MiB, since the output repeats parts of the message.
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_KEY_BYTES = 4 * 1024
-_SHOWN_BYTES = 10_000
+SHOWN_BYTES = 10_000  # of a rejected row
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _Origin:
     def reject(self, row: int, reason: str) -> Reject:
         offset, _, _, value = self.messages[row]
         where = {"topic": self.topics[row], "partition": self.partition, "offset": offset}
-        text = (value or b"")[:_SHOWN_BYTES].decode(errors="backslashreplace")
+        text = (value or b"")[:SHOWN_BYTES].decode(errors="backslashreplace")
         return Reject(where, self.refused.get(row, reason), text)
 
 

@@ -94,13 +94,13 @@ class Client:
             admin = AdminClient(self._common | {"error_cb": note})
         except KafkaException as error:
             note(error.args[0])
-            raise client.connection_failure(servers, causes[-1]) from None
+            raise client.connection_failure(servers, causes) from None
         for seconds in (2, CONNECT_SECONDS - 2):
             with contextlib.suppress(KafkaException):
                 admin.describe_cluster(request_timeout=seconds).result()
                 return admin
             admin.poll(0)
-            problem = client.connection_failure(servers, causes[-1])
+            problem = client.connection_failure(servers, causes)
             if isinstance(problem, InputError):
                 break
         raise problem

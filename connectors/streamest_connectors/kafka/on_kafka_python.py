@@ -72,17 +72,34 @@ def _quietly(call: Callable[[], object]) -> None:
         _watched(call, 2)
 
 
-class _LastComplaint(logging.Handler):
+class _Complaints(logging.Handler):
     """kafka-python reports every failure to connect as a timeout, and only logs the cause."""
 
-    text = "timed out"
+    def __init__(self, logging_in: bool) -> None:
+        super().__init__()
+        self.causes = ["timed out"]
+        self._logging_in, self._greeted = logging_in, False
 
     def emit(self, record: logging.LogRecord) -> None:
-        for argument in record.args or ():
-            if isinstance(argument, Exception) and not isinstance(
-                argument, errors.KafkaTimeoutError
-            ):
-                self.text = str(argument)
+        self._greeted |= "Broker version identified" in str(record.msg)
+        for error in record.args or ():
+            if isinstance(error, Exception) and not isinstance(error, errors.KafkaTimeoutError):
+                self.causes.append(str(error))
+                # It drops the broker's refusal if that arrives together with the hang-up.
+                if self._logging_in and self._greeted and "socket disconnected" in str(error):
+                    self.causes.append("Authentication failed: the broker hung up")
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        logger = logging.getLogger("kafka.net")
+        level = logger.level
+        logger.addHandler(self)
+        logger.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+            logger.removeHandler(self)
 
 
 class Client:
@@ -106,21 +123,18 @@ class Client:
         self._common |= {"metrics_enabled": False, "allow_auto_create_topics": False}
 
     def _log_in(self, servers: str, options: KafkaOptions) -> Any:
-        complaint = _LastComplaint(logging.WARNING)
-        logging.getLogger("kafka").addHandler(complaint)
-        try:
+        complaints = _Complaints(logging_in=bool(options.sasl))
+        with complaints.listening():
             # A short try comes first, so that a refusal is not repeated until the deadline.
             for seconds in (2, CONNECT_SECONDS - 2):
                 with contextlib.suppress(errors.KafkaError):
                     return KafkaAdminClient(
                         **self._common | {"bootstrap_timeout_ms": seconds * 1000}
                     )
-                problem = client.connection_failure(servers, options.redact(complaint.text))
+                problem = client.connection_failure(servers, map(options.redact, complaints.causes))
                 if isinstance(problem, InputError):
                     break
-            raise problem
-        finally:
-            logging.getLogger("kafka").removeHandler(complaint)
+        raise problem
 
     def topic(self, name: str) -> Topic | None:
         (found,) = _watched(lambda: self._admin.describe_topics([name]))
@@ -236,6 +250,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._assigned: list[int] | None = None
         self._generation: object = None
         consumer.subscribe(topics, listener=self)
+        # Or it may share out the partitions before it has heard of any.
+        _watched(lambda: [consumer.partitions_for_topic(topic) for topic in topics])
 
     # The listeners run on the I/O thread, where they may only pause and mark.
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
@@ -251,10 +267,12 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     on_partitions_lost = on_partitions_revoked
 
     def join(self) -> list[int] | None:
-        # A join that completes between two polls is discarded, so poll back to back.
+        # A join that completes between two polls is discarded, so poll back to back. If new
+        # metadata prompted that join, the library would never try again unless told to.
         deadline = time.monotonic() + 1
         with _translated():
             while self._assigned is None and time.monotonic() < deadline:
+                self._consumer._coordinator.request_rejoin()
                 self._consumer.poll(timeout_ms=100)
         return self._assigned
 
@@ -262,7 +280,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         before = self._generation
         with _translated():
             self._consumer.poll(timeout_ms=0)
-        return self._assigned is None or self._generation is not before
+        return self.join() is None or self._generation is not before
 
     def generation(self) -> object:
         return self._generation

@@ -24,6 +24,7 @@ from streamest_connectors.names import as_hinted
 _SAMPLE_MESSAGES = 200
 _IDLE_SECONDS = 0.05
 _SURVEY_SECONDS = 2.0
+_FEWEST_ROWS = 500
 
 
 class TopicFeed:
@@ -40,7 +41,7 @@ class TopicFeed:
         self._missing, self._check_keys = missing, options.check_keys
         self._topics = describe_inputs(self._client, address.topics)
         self.partitions = list(range(self._topics[address.topics[0]].partitions))
-        self._batch_rows = batch_rows
+        self._most_rows, self._batch_seconds = batch_rows, options.timeout / 4
         self._first_ends = self._offsets(self.partitions, "stable")
         self._ends = dict(self._first_ends)
         self._backlog: Backlog | None = None
@@ -88,10 +89,10 @@ class TopicFeed:
     def _follow(
         self, backlog: Backlog, lanes: list[Lane], ends: dict[Partition, int] | None
     ) -> Generator[list[Part]]:
-        surveyed_at = time.monotonic()
+        surveyed_at, rows = time.monotonic(), self._resized(0, 0)
         while ends is None or any(backlog.position(at) < end for at, end in ends.items()):
             try:
-                backlog.fetch(self._batch_rows, _IDLE_SECONDS, ends)
+                backlog.fetch(rows, _IDLE_SECONDS, ends)
                 if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
                     self._survey()
                     surveyed_at = time.monotonic()
@@ -101,7 +102,16 @@ class TopicFeed:
                 backlog.start_over(outage)
                 yield []
             else:
-                yield [part for lane in lanes if (part := lane.next_part(ends or self._ends))]
+                started = time.monotonic()
+                parts = [part for lane in lanes if (part := lane.next_part(ends or self._ends))]
+                yield parts
+                if 2 * sum(part.batch.height for part in parts) >= rows:
+                    rows = self._resized(rows, time.monotonic() - started)
+
+    def _resized(self, rows: int, seconds: float) -> int:
+        """The next batch's size. One that outlasted its transaction would be retried for ever."""
+        fitting = int(rows * min(4, self._batch_seconds / max(seconds, 1e-6)))
+        return min(self._most_rows, max(_FEWEST_ROWS, fitting))
 
     def _refuse_unsafe(self, request: Request) -> None:
         if len(self.partitions) > 1 and request.key is None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from streamest_connectors.batch import InputError
-from streamest_connectors.kafka.client import Client
+from streamest_connectors.kafka.client import Client, Edge
 from streamest_connectors.kafka.topics import ensure_topic, patiently, read_ranges
 
 # Small segments are compacted sooner, which keeps a restore short.
@@ -35,13 +35,18 @@ class StateTopic:
                 "the states of idle keys. Set it to compact alone."
             )
 
-    def read(self, partitions: Sequence[int]) -> Iterator[tuple[int, dict[bytes, bytes]]]:
-        """The latest committed value of each key."""
+    def read(
+        self, partitions: Sequence[int], edge: Edge = "end"
+    ) -> Iterator[tuple[int, dict[bytes, bytes]]]:
+        """The latest committed value of each key.
+
+        A worker needs the very end, since a transaction that is open now may yet commit. An
+        onlooker needs the stable one, which is never in the middle of a transaction.
+        """
         wanted = [(self.name, number) for number in partitions]
         tables: dict[int, dict[bytes, bytes]] = {number: {} for number in partitions}
         if wanted:
-            # The very end, not the stable one: a transaction that is open now may yet commit.
-            ends = self._client.offsets(wanted, "end")
+            ends = self._client.offsets(wanted, edge)
             starts = self._client.offsets(wanted, "start")
             for (_, number), (_, _, key, value) in read_ranges(self._client, starts, ends):
                 if value is None:

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -22,6 +23,7 @@ from streamest_connectors.kafka.client import (
     Writer,
     connect,
 )
+from streamest_connectors.kafka.decoding import SHOWN_BYTES
 from streamest_connectors.kafka.output import OutputTopic
 from streamest_connectors.kafka.state import StateTopic
 
@@ -62,7 +64,9 @@ class _KafkaSink(Sink):
 
     def write(self, batches: list[Rows]) -> None:
         for rows in batches:
-            self._send(rows, encode_messages(rows.table), encode_rejects(rows.rejects).splitlines())
+            # A garbled line can be longer than a message may be.
+            rejects = [replace(it, text=it.text[:SHOWN_BYTES]) for it in rows.rejects]
+            self._send(rows, encode_messages(rows.table), encode_rejects(rejects).splitlines())
 
     def _send(self, rows: Rows, estimates: list[bytes], rejects: list[bytes]) -> None:
         """Send the last so many of the rows."""
