@@ -1,6 +1,6 @@
 """From a batch of input to rows of output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -18,6 +18,7 @@ class Rows:
     message_keys: pl.Series | None = None  # what Kafka should key each row by
     partition: int = 0
     provisional: bool = False  # from a last line that may yet grow
+    numbers: pl.DataFrame = field(default_factory=pl.DataFrame)  # that each row was made from
 
 
 def filter_batch(bank: Bank, batch: Batch) -> Rows:
@@ -30,13 +31,14 @@ def output_rows(
 ) -> Rows:
     table = beside(batch.copied, estimates.table)
     keys = batch.keys if message_keys is None else message_keys
-    rejects = batch.rejects
+    rejects, numbers = batch.rejects, batch.numbers
     if estimates.rejected:
         used = estimates.table["status"] != "rejected"
         table, keys = table.filter(used), None if keys is None else keys.filter(used)
+        numbers = numbers.filter(used)
         refused = [batch.origin.reject(row, why) for row, why in estimates.rejected.items()]
         rejects = sorted([*rejects, *refused], key=_input_order)
-    return Rows(table, rejects, keys, partition, batch.provisional)
+    return Rows(table, rejects, keys, partition, batch.provisional, numbers)
 
 
 def beside(copied: pl.DataFrame, estimates: pl.DataFrame) -> pl.DataFrame:

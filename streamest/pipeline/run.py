@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamest.pipeline.banks import Banks
+from streamest.pipeline.diagnosis import Diagnosis
 from streamest.pipeline.feeds import open_feed, plan_for
 from streamest.pipeline.job import Job, Plan
 from streamest.pipeline.rows import Rows, filter_batch
@@ -51,6 +52,7 @@ def run_job(
         sink = open_sink(plan, feed.partitions, restart=restart, can_resume=feed.can_resume)
         with closing(sink):
             tally.begin(sink.rejects_place)
+            tally.diagnosis = Diagnosis(plan)
             _Run(plan, feed, sink, tally, until_end, stop or threading.Event()).to_the_end()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from streamest.errors import UserError
+from streamest.pipeline.diagnosis import Diagnosis
 from streamest.pipeline.feeds import open_feed, plan_for
 from streamest.pipeline.job import Job
 from streamest.pipeline.rows import output_rows
@@ -27,6 +28,7 @@ def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
         plan = plan_for(job, feed)
         with closing(open_sink(plan, feed.partitions, restart=restart, can_resume=False)) as sink:
             tally.begin(sink.rejects_place)
+            tally.diagnosis = Diagnosis(plan)
             polls = feed.polls(plan.request, dict.fromkeys(feed.partitions), until_end=True)
             batch = _joined([part.batch for parts in polls for part in parts])
             rows = output_rows(

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from streamest.errors import UserError
+from streamest.pipeline.diagnosis import Diagnosis
 from streamest.pipeline.rows import Rows, describe
 from streamest_connectors.batch import Reject
 
@@ -26,6 +27,7 @@ class Tally:
         self.progress: float | None = None  # the share of a finite input that has been read
         self.lag: int | None = None  # messages that wait in Kafka
         self.resumed = False
+        self.diagnosis: Diagnosis | None = None
         self.rejects_place = ""
         self.started: float | None = None
 
@@ -38,6 +40,8 @@ class Tally:
         return self.statuses.total()
 
     def saw_rows(self, rows: Rows) -> None:
+        if self.diagnosis:
+            self.diagnosis.saw_rows(rows)
         status = rows.table["status"]
         names = status.dtype.categories.to_list()  # type: ignore[attr-defined]
         codes = status.to_physical().to_numpy()
@@ -74,7 +78,7 @@ class Tally:
             lines.append(f"First reject: {describe(self.first_reject)}")
         if self.first_reject and self.rejects_place:
             lines.append(f"All rejects are in {self.rejects_place}")
-        return lines
+        return lines + (self.diagnosis.advice() if self.diagnosis else [])
 
 
 def counted(count: int, noun: str) -> str:
