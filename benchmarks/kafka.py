@@ -90,7 +90,7 @@ def check_agreement(rig: Rig, topic: str) -> None:
     written, names = rig.read(topic), [*STATES, "x_std", "cov_x_x_rate"]
     assert len(written) == ROWS and len(theirs) == KEYS
     for message in written:
-        if (peer := theirs.get(message.key())) and b'"%.1f"' % peer["t"] in message.value():
+        if (peer := theirs.get(message.key())) and b'"t":%.1f,' % peer["t"] in message.value():
             ours = json.loads(message.value())
             np.testing.assert_allclose(
                 [ours[n] for n in names], [peer[n] for n in names], 1e-5, 1e-6
@@ -119,7 +119,7 @@ def delays(
         finally:
             worker.terminate()
             consumer.close()
-    return [at - float(json.loads(value)["t"]) for value, at in found[rate * warm_up :]]
+    return [at - json.loads(value)["t"] for value, at in found[rate * warm_up :]]
 
 
 def produce_steadily(rig: Rig, topic: str, rate: int, count: int) -> None:

@@ -34,6 +34,7 @@ def empty_batch(request: Request) -> Batch:
 class Feed(Protocol):
     partitions: list[int]
     can_resume: bool  # a pipe cannot be read again
+    in_outage: bool  # its last poll was empty because the input could not be reached
 
     def columns(self, hints: Sequence[str], *, until_end: bool = False) -> list[str]: ...
 

@@ -10,6 +10,8 @@ from streamest_connectors.pacing import paced
 
 
 class FileFeed:
+    in_outage = False
+
     def __init__(self, options: InputOptions, speed: float | None, block_bytes: int) -> None:
         self.partitions = [0]
         self._source, self._speed = FileSource(options, block_bytes), speed

@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
+from streamest.cli import logs
 from streamest.errors import UserError
 
-COMMANDS = ("run", "smooth", "check", "simulate")
+COMMANDS = ("run", "smooth", "check", "simulate", "state")
 
 
 class _Commands(click.Group):
@@ -27,6 +28,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Turn each expected error into a message and an exit status."""
+        logs.start()
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -35,16 +37,21 @@ class _Commands(click.Group):
             ctx.exit(0)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
-            click.echo(f"Error: {place}{error.strerror or error}", err=True)
+            logs.log.error("%s%s", place, error.strerror or error)
             ctx.exit(1)
-        except ValueError as error:
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
             from streamest_connectors.batch import InputError
 
-            if not isinstance(error, UserError | InputError):
+            if isinstance(error, UserError | InputError):
+                for problem in str(error).splitlines():
+                    logs.log.error("%s", problem)
+                ctx.exit(2)
+            if not logs.are_json():
                 raise
-            for problem in str(error).splitlines():
-                click.echo(f"Error: {problem}", err=True)
-            ctx.exit(2)
+            logs.log.exception("A fault in streamest stopped the job.")
+            ctx.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

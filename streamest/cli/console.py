@@ -7,24 +7,16 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from streamest.cli import logs
 from streamest.kernels.compiler import on_compile
 from streamest.pipeline.tally import Tally
 
 log = logging.getLogger(__name__)
 
 
-class _Stderr(logging.Handler):
-    """Looks up stderr at each message, since a progress bar redirects it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
-
-
 def show_notices(quiet: bool = False) -> None:
     for package in ("streamest", "streamest_connectors"):
-        logger = logging.getLogger(package)
-        logger.handlers = [_Stderr()]
-        logger.setLevel(logging.WARNING if quiet else logging.INFO)
+        logging.getLogger(package).setLevel(logging.WARNING if quiet else logging.INFO)
     on_compile(lambda: log.info("Compiling the estimator. This happens once, and takes seconds."))
 
 
@@ -33,11 +25,12 @@ def watched(quiet: bool, data_on_stdout: bool) -> Iterator[Tally]:
     """A tally that is shown as a progress bar on a terminal, and summed up at the end."""
     show_notices(quiet)
     tally = Tally()
-    bar = sys.stderr.isatty() and not quiet and not (data_on_stdout and sys.stdout.isatty())
+    bar = sys.stderr.isatty() and not (
+        quiet or logs.are_json() or (data_on_stdout and sys.stdout.isatty())
+    )
     with _progress_bar(tally) if bar else contextlib.nullcontext():
         yield tally
-    for line in tally.summary():
-        log.info("%s", line)
+    log.info("%s", "\n".join(tally.summary()), extra={"figures": tally.figures()})
 
 
 def _progress_bar(tally: Tally) -> contextlib.AbstractContextManager[object]:

@@ -1,6 +1,19 @@
+import contextlib
+import gc
+import re
+
 import click
 
-from streamest.cli import options
+from streamest.cli import logs, options
+
+
+def _address(_: object, __: object, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(?:([\w.-]{1,253}|\[[0-9A-Fa-f:]+\]):)?(\d{1,5})", text, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise click.BadParameter("expected a port such as 9100, or 0.0.0.0:9100 for all addresses.")
+    return (match[1] or "127.0.0.1").strip("[]"), int(match[2])
 
 
 @click.command("run")
@@ -11,6 +24,13 @@ from streamest.cli import options
 @click.option("--until-end", is_flag=True, help="Stop at the current end of a live input.")
 @options.speed
 @options.quiet
+@click.option(
+    "--metrics",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    help="Serve /metrics and /health, on 127.0.0.1 unless a host is given.",
+)
+@click.option("--json-logs", is_flag=True, help="Write each notice and error as a JSON object.")
 def command(
     job: str,
     input: str | None,
@@ -19,10 +39,11 @@ def command(
     until_end: bool,
     speed: float | None,
     quiet: bool,
+    metrics: tuple[str, int] | None,
+    json_logs: bool,
 ) -> None:
     """Run a job, or resume it where it stopped."""
-    import gc
-
+    logs.use_json(json_logs)
     from streamest.cli import console
     from streamest.pipeline.job import load_job
     from streamest.pipeline.run import run_job
@@ -33,7 +54,12 @@ def command(
     with (
         console.watched(quiet, loaded.places.output.path == "-") as tally,
         console.stop_on_signal(tally) as stop,
+        contextlib.ExitStack() as extras,
     ):
+        if metrics:
+            from streamest.pipeline.metrics import served
+
+            extras.enter_context(served(tally, *metrics))
         run_job(loaded, tally, restart=restart, until_end=until_end, speed=speed, stop=stop)
     if stop.is_set():
         console.log.info("Stopped on request.")

@@ -81,12 +81,13 @@ class Bank:
     def keys(self) -> pl.Series:
         return self._keys(np.flatnonzero(self._alive()))
 
-    def current(self) -> pl.DataFrame:
+    def current(self, detail: str | None = None) -> pl.DataFrame:
         """The `key`, `time` and estimate of every key. A timestamp is given in epoch seconds."""
         slots = np.flatnonzero(self._alive())
-        names = self.model.output_names(self.detail)[1:]
+        detail = detail or self.detail
+        names = self.model.output_names(detail)[1:]
         batch = BatchPlan(rows=len(slots), keyed=True, slots=slots, states=self._states)
-        _, table = walk(rows.report_states, self.plan, batch, self.detail, len(names))
+        _, table = walk(rows.report_states, self.plan, batch, detail, len(names))
         times = self._states[slots, rows.TIME] + self._states[slots, rows.NANOS] / 1e9
         first = 1 + len(self.model.readings)
         estimates = named_columns(names[first:], table[first:])

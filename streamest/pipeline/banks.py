@@ -1,5 +1,7 @@
 """One bank for each partition of the input, and what of them is not yet stored."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -7,7 +9,7 @@ import polars as pl
 
 from streamest.estimators.bank import Bank
 from streamest.pipeline.job import Plan
-from streamest.pipeline.rows import Rows, output_rows
+from streamest.pipeline.rows import Rows, as_written, output_rows
 from streamest.pipeline.sinks.base import Checkpoint, Progress
 from streamest_connectors.batch import Position
 from streamest_connectors.feed import Part, Resume
@@ -20,10 +22,12 @@ _SMALL_LOG = 10_000
 
 class Banks:
     def __init__(self, plan: Plan, stored: Iterable[Progress] = ()) -> None:
+        self._plan = plan
         self.by_partition: dict[int, Bank] = defaultdict(plan.new_bank)
         self._positions: dict[int, Position] = {}
         self._unsaved: set[int] = set()
-        self._logged = 0
+        self._logged = self._count = 0
+        self._counted_at = -math.inf
         for part in stored:
             self.by_partition[part.partition].restore(part.snapshot)
             self._positions[part.partition] = part.position
@@ -31,6 +35,12 @@ class Banks:
 
     def __len__(self) -> int:
         return sum(map(len, self.by_partition.values()))
+
+    def recent_count(self) -> int:
+        """The number of keys, at most a second old, since counting them touches every state."""
+        if time.monotonic() - self._counted_at >= 1:
+            self._count, self._counted_at = len(self), time.monotonic()
+        return self._count
 
     @property
     def unsaved(self) -> bool:
@@ -42,7 +52,7 @@ class Banks:
         return Resume(self._positions[partition], self.by_partition[partition].keys())
 
     def filter(self, part: Part) -> Rows:
-        batch = part.batch
+        batch = as_written(part.batch, self._plan)
         estimates = self.by_partition[part.partition].filter(batch.numbers, batch.keys, batch.times)
         if not batch.provisional:
             self._positions[part.partition] = batch.position
@@ -67,7 +77,7 @@ class Banks:
     def _log(self, part: Progress) -> None:
         self._logged += _KEYS_PER_RECORD + len(part.snapshot.keys) + len(part.snapshot.removed)
 
-    def current(self) -> pl.DataFrame:
+    def current(self, detail: str) -> pl.DataFrame:
         """The latest estimate of every key."""
         banks = list(self.by_partition.values()) or [self.by_partition[0]]
-        return pl.concat(bank.current() for bank in banks)
+        return pl.concat(bank.current(detail) for bank in banks)

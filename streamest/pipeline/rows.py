@@ -1,12 +1,16 @@
 """From a batch of input to rows of output."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from streamest.estimators.bank import Bank
 from streamest.estimators.batches import Estimates
+from streamest.pipeline.job import Plan
 from streamest_connectors.batch import Batch, Reject
+from streamest_connectors.conversion import frame_of
+
+_NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,25 @@ def output_rows(
         refused = [batch.origin.reject(row, why) for row, why in estimates.rejected.items()]
         rejects = sorted([*rejects, *refused], key=_input_order)
     return Rows(table, rejects, keys, partition, batch.provisional, numbers)
+
+
+def as_written(batch: Batch, plan: Plan) -> Batch:
+    """For an output that has types, copied text that the job reads as a number becomes one."""
+    if plan.job.places.output.format == "csv":
+        return batch
+    numbers = {column.name: column for column in batch.numbers}
+    if (clock := plan.request.time) and len(clock.columns) == 1 and batch.times is not None:
+        if batch.times.dtype == pl.Float64:
+            numbers[clock.columns[0]] = batch.times
+        elif clock.unit:
+            nanos, each = batch.times.dt.epoch("ns"), _NANOS_IN[clock.unit]
+            numbers[clock.columns[0]] = nanos if each == 1 else nanos // each + nanos % each / each
+    numbers.pop(plan.request.key or "", None)
+    columns = [
+        numbers.get(column.name, column).alias(column.name) if column.dtype == pl.String else column
+        for column in batch.copied
+    ]
+    return replace(batch, copied=frame_of(columns, batch.height))
 
 
 def beside(copied: pl.DataFrame, estimates: pl.DataFrame) -> pl.DataFrame:

@@ -75,6 +75,8 @@ class _Run:
                 pass
             except Outage as outage:
                 self.sink.roll_back(outage)
+                self.tally.in_outage = True
+                self.tally.rollbacks += 1
                 log.warning("Kafka: %s. Going back to the last commit.", str(outage).rstrip("."))
                 self.stop.wait(_RETRY_SECONDS)
             if self.stop.is_set():
@@ -84,6 +86,7 @@ class _Run:
         banks = Banks(self.plan, self.sink.stored())
         start = {partition: banks.resume(partition) for partition in partitions}
         resumed, places = len(banks) > 0, self.plan.job.places
+        self.tally.keys = len(banks)
         self.tally.resumed |= resumed and not self.tally.rows
         check = StartCheck(
             self.plan.model.readings, self.plan.job.settings.check_start and not resumed
@@ -102,7 +105,7 @@ class _Run:
         self.sink.finish()
 
     def _estimate(self, banks: Banks, polls: Generator[list[Part]]) -> Generator[Step]:
-        interval, saved_at, keys = self.sink.commit_interval, time.monotonic(), len(banks)
+        saved_at = time.monotonic()
         if (source := self.plan.job.places.input) and source.follow:
             saved_at = -math.inf  # only a checkpoint leads back to a log that has been rotated away
         unfinished = []
@@ -110,23 +113,20 @@ class _Run:
             for parts in polls:
                 unfinished += [part for part in parts if part.batch.provisional]
                 batches = [banks.filter(part) for part in parts if not part.batch.provisional]
-                checkpoint = None
-                if banks.unsaved and time.monotonic() - saved_at >= (
-                    1 if interval is None else interval
-                ):
-                    checkpoint = (
-                        None if interval is None else banks.checkpoint(self.sink.keeps_a_log)
-                    )
-                    saved_at, keys = time.monotonic(), len(banks)
-                yield Step(batches, checkpoint, keys)
+                if checkpoint := self._checkpoint(banks, time.monotonic() - saved_at):
+                    saved_at = time.monotonic()
+                yield Step(batches, checkpoint, banks.recent_count())
                 if self.stop.is_set():
                     break
         # A last line without its line end is applied after the last commit, to be read again.
-        saving = banks.unsaved and interval is not None
-        checkpoint = banks.checkpoint(self.sink.keeps_a_log) if saving else None
-        yield Step([], checkpoint, len(banks), last=not self.stop.is_set())
+        yield Step([], self._checkpoint(banks, math.inf), len(banks), last=not self.stop.is_set())
         if unfinished:
             yield Step([banks.filter(part) for part in unfinished], None, len(banks))
+
+    def _checkpoint(self, banks: Banks, seconds_since_last: float) -> Checkpoint | None:
+        interval = self.sink.commit_interval
+        due = interval is not None and seconds_since_last >= interval and banks.unsaved
+        return banks.checkpoint(self.sink.keeps_a_log) if due else None
 
     def _write(self, step: Step) -> None:
         self.sink.write(step.batches)
@@ -138,3 +138,4 @@ class _Run:
             self.tally.saw_rows(rows)
         self.tally.keys = step.keys
         self.tally.progress, self.tally.lag = self.feed.progress(), self.feed.lag()
+        self.tally.alive_at, self.tally.in_outage = time.monotonic(), self.feed.in_outage

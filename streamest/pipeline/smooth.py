@@ -12,7 +12,7 @@ from streamest.errors import UserError
 from streamest.pipeline.diagnosis import Diagnosis
 from streamest.pipeline.feeds import open_feed, plan_for
 from streamest.pipeline.job import Job
-from streamest.pipeline.rows import output_rows
+from streamest.pipeline.rows import as_written, output_rows
 from streamest.pipeline.sinks import open_sink
 from streamest.pipeline.tally import StartCheck, Tally
 from streamest_connectors.batch import Batch, Origin, Reject
@@ -30,7 +30,7 @@ def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
             tally.begin(sink.rejects_place)
             tally.diagnosis = Diagnosis(plan)
             polls = feed.polls(plan.request, dict.fromkeys(feed.partitions), until_end=True)
-            batch = _joined([part.batch for parts in polls for part in parts])
+            batch = as_written(_joined([part.batch for parts in polls for part in parts]), plan)
             rows = output_rows(
                 batch, plan.new_bank().smooth(batch.numbers, batch.keys, batch.times)
             )

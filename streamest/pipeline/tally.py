@@ -23,6 +23,7 @@ class Tally:
         self.nis_count = 0
         self.commits = 0
         self.commit_seconds = 0.0
+        self.rollbacks = 0
         self.keys = 0
         self.progress: float | None = None  # the share of a finite input that has been read
         self.lag: int | None = None  # messages that wait in Kafka
@@ -30,6 +31,8 @@ class Tally:
         self.diagnosis: Diagnosis | None = None
         self.rejects_place = ""
         self.started: float | None = None
+        self.alive_at: float | None = None  # when the run loop last came round
+        self.in_outage = False
 
     def begin(self, rejects_place: str) -> None:
         """The input and the output are open."""
@@ -60,6 +63,11 @@ class Tally:
 
     def by_status(self) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in self.statuses.items() if count)
+
+    def figures(self) -> dict[str, object]:
+        """The summary, for a program to read."""
+        nis = self.nis_sum / self.nis_count if self.nis_count else None
+        return {"rows": dict(self.statuses), "keys": self.keys, "mean_nis": nis}
 
     def summary(self) -> list[str]:
         """The closing lines of a run."""

@@ -1,10 +1,11 @@
+import contextlib
 import socket
 
 import pytest
 
 from tests.kafka.broker import PASSWORD, USER
-from tests.kafka.rig import CLIENTS, messages
-from tests.pipeline.jobs import finish, readings, start, write_job
+from tests.kafka.rig import CLIENTS, Rig, messages
+from tests.pipeline.jobs import Watcher, finish, readings, start, wait_for, write_job
 
 
 @pytest.fixture
@@ -53,3 +54,21 @@ def test_no_broker_is_a_clear_error(tmp_path):
                 processes.append(start("run", write_job(tmp_path, f"{client}{port}", **settings)))
         for process in processes:
             assert "No Kafka broker answered at 127.0.0.1" in finish(process, status=1)
+
+
+def test_metrics_show_the_lag_and_health_shows_an_outage(cluster, tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        watchers = []
+        for client, pairing in zip(CLIENTS, ("kafka-file", "kafka-kafka"), strict=True):
+            rig = stack.enter_context(Rig(cluster.servers, tmp_path_factory.mktemp("job"), client))
+            rig.prepare(pairing, rows=6000)
+            watcher = Watcher(rig.start("--metrics", 0, faults={"pause": 0.01}))
+            assert wait_for(lambda: watcher.metrics().get("input_lag_messages")) <= 6000  # noqa: B023
+            watchers.append(watcher)
+        wait_for(lambda: not any(it.metrics()["input_lag_messages"] for it in watchers))
+        cluster.kill(0)
+        try:
+            wait_for(lambda: all(it.health() == (503, "outage") for it in watchers))
+        finally:
+            cluster.start(0)
+        wait_for(lambda: all(it.health() == (200, "ok") for it in watchers))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from streamest import estimate
 from streamest.pipeline.job import load_job
-from streamest.pipeline.stored import load_state
+from streamest.pipeline.stored import current_estimates
 from streamest_connectors.kafka.decoding import merge_order
 from tests.kafka.rig import by_key, messages
 from tests.pipeline.jobs import finish, readings, streamest, wait_for
@@ -26,10 +26,12 @@ def test_simulate_then_run_gives_the_numbers_of_a_frame(rig):
     assert "600 rows: 600 ok\n10 keys" in rig.run()
     given, written = rig.read(rig.source), rig.read(rig.target)
     frame = pl.DataFrame([json.loads(message.value()) for message in given])
-    expected = estimate(frame.cast({"t": pl.String}), job).write_ndjson().encode().splitlines()
+    expected = estimate(frame, job).write_ndjson().encode().splitlines()
     assert rig.outcome() == (by_key(expected), [])
     assert {(m.key(), m.partition()) for m in written} == {(m.key(), m.partition()) for m in given}
-    assert len(load_state(load_job(job).plan())) == 10
+    state = pl.read_ndjson(streamest("state", job, "--format", "jsonl").stdout_bytes)
+    last = pl.DataFrame(map(json.loads, expected)).group_by("id").last().sort("id")
+    assert state.height == 10 and state.equals(last[state.columns])
     assert "No new rows" in rig.run()
 
 
@@ -110,7 +112,7 @@ def test_topics_merge_by_time_even_when_catching_up(rig, live):
         finish(process)
     else:
         rig.run()
-    expected = estimate(frame.cast({"t": pl.String}), job).write_ndjson().encode().splitlines()
+    expected = estimate(frame, job).write_ndjson().encode().splitlines()
     assert rig.outcome() == (by_key(expected), [])
 
 
@@ -135,7 +137,7 @@ def test_expired_keys_leave_the_state_topic(rig):
         )
         rig.produce(messages(frame.with_columns(pl.col("t") / 100)))
         rig.run()
-    assert sorted(load_state(load_job(job).plan()).current()["key"]) == ["s0-1", "s1-1", "s2-1"]
+    assert current_estimates(load_job(job))["id"].to_list() == ["s0-1", "s1-1", "s2-1"]
 
 
 def test_a_garbled_line_longer_than_a_message_is_one_reject(rig):

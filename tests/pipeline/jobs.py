@@ -1,15 +1,18 @@
 """Jobs, data and ways to run them, for the tests of files and of Kafka alike."""
 
+import contextlib
 import json
 import signal
 import subprocess
 import sys
 import time
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 
 from streamest.cli import main
 
@@ -90,3 +93,29 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return outcome
+
+
+class Watcher:
+    """Reads the metrics and the health of a process that was started with --metrics."""
+
+    def __init__(self, process):
+        line = next(line for line in process.stderr if "Metrics are at" in line)
+        self.url = line.split()[-1].removesuffix("/metrics")
+
+    def get(self, path):
+        with contextlib.closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def health(self):
+        status, text = self.get("/health")
+        return status, text.strip()
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return {
+            ".".join([it.name.removeprefix("streamest_"), *it.labels.values()]): it.value
+            for family in families
+            for it in family.samples
+        }

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from streamest.estimators.bank import Snapshot
 from streamest.pipeline.job import load_job
 from streamest.pipeline.snapshots import DamagedState, decode_snapshot, encode_snapshot, seal
-from streamest.pipeline.stored import load_state
+from streamest.pipeline.stored import current_estimates
 from tests.pipeline.jobs import (
     STEPS,
     TRACKING,
@@ -88,7 +88,7 @@ def test_a_signal_commits_and_a_second_process_is_turned_away(long_job, tmp_path
     process.send_signal(number)
     assert "Stopped on request" in finish(process)
     written = pl.read_csv(tmp_path / "out.csv")
-    assert load_state(load_job(long_job).plan()).current()["time"].max() == written["t"].max()
+    assert current_estimates(load_job(long_job))["t"].max() == written["t"].max()
     streamest("run", long_job)
     assert outputs(tmp_path) == expected
 
@@ -169,7 +169,7 @@ def test_the_log_of_states_is_cut_short_now_and_then(long_job, tmp_path):
     finish(start("run", long_job, faults={}))
     (log,) = (tmp_path / "out.csv.checkpoint").glob("states-*")
     assert log.name != "states-0"
-    assert len(load_state(load_job(long_job).plan())) == 7
+    assert len(current_estimates(load_job(long_job))) == 7
 
 
 def test_the_stored_sample_still_resumes(tmp_path):

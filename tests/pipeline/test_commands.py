@@ -224,3 +224,15 @@ def test_help_loads_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "simulate" in result.stdout
     assert not any(name in result.stderr for name in ("polars", "numba", "numpy"))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("unit", "time"),
+    [(None, 12.5), ("ms", 1_700_000_000_123), ("s", 1.7e9 + 0.25), ("ns", 17 * 10**17 + 1)],
+)
+def test_an_output_with_types_gets_numbers_as_numbers(tmp_path, format, unit, time):
+    (tmp_path / "in.csv").write_text(f"id,t,x,note\n007,{time},1.5,08\n")
+    settings = {"output": f"out.{format}", "time_unit": unit, "keep": ["x", "note"]}
+    streamest("run", write_job(tmp_path, kalman=MEAN, **settings))
+    assert READERS[format](tmp_path / f"out.{format}").row(0)[:4] == ("007", time, 1.5, "08")

@@ -29,6 +29,7 @@ _FEWEST_ROWS = 500
 
 class TopicFeed:
     can_resume = True
+    in_outage = False
 
     def __init__(
         self,
@@ -99,10 +100,11 @@ class TopicFeed:
                 elif len(self._topics) > 1 and not ends and any(backlog.waiting.values()):
                     self._ends |= self._client.offsets(list(backlog.waiting), "stable")
             except Outage as outage:
+                self.in_outage = True
                 backlog.start_over(outage)
                 yield []
             else:
-                started = time.monotonic()
+                self.in_outage, started = False, time.monotonic()
                 parts = [part for lane in lanes if (part := lane.next_part(ends or self._ends))]
                 yield parts
                 if 2 * sum(part.batch.height for part in parts) >= rows:

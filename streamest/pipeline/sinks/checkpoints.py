@@ -34,6 +34,7 @@ class Extent(msgspec.Struct, frozen=True):
 
 class Manifest(msgspec.Struct):
     identity: dict[str, str]
+    columns: list[str]  # those of the input that the job reads
     positions: dict[int, Position] = {}
     generation: int = 0  # names the log of states
     states: Extent = Extent()  # the checksum covers each record's partition, length and envelope

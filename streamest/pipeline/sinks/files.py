@@ -44,7 +44,7 @@ class FileSink(Sink):
         self._touched = self._disposable = self._finished = False
         self._lock = self._take_lock()
         try:
-            self._manifest = self._open(plan.identity(), restart, can_resume)
+            self._manifest = self._open(plan, restart, can_resume)
         except BaseException:
             self.close()
             raise
@@ -60,19 +60,19 @@ class FileSink(Sink):
             raise UserError(f"Another process is already writing {self._path}.") from None
         return lock
 
-    def _open(self, identity: dict[str, str], restart: bool, can_resume: bool) -> Manifest:
+    def _open(self, plan: Plan, restart: bool, can_resume: bool) -> Manifest:
         manifest = None if restart else self._folder.read_manifest()
         if manifest and manifest.positions:
             if not can_resume:
                 raise UserError(f"{self._path} exists, and this run cannot add to it. {_RESTART}")
-            check_identity(manifest.identity, identity, self._folder.path)
+            check_identity(manifest.identity, plan.identity(), self._folder.path)
             self._check_files(manifest)
             return manifest
         # A manifest without positions was left by a run that died before its first commit.
         for path in (self._path, self._rejects.path):
             if path.exists() and not (restart or manifest):
                 raise UserError(f"{path} exists, with no checkpoint to resume from. {_RESTART}")
-        return Manifest(identity)
+        return Manifest(plan.identity(), plan.input_columns)
 
     def _check_files(self, manifest: Manifest) -> None:
         for path, intact in (

@@ -36,6 +36,7 @@ class _KafkaSink(Sink):
     def __init__(self, plan: Plan, partitions: list[int], transactional_id: str, seconds: float):
         super().__init__(partitions)
         self._places, self._identity = plan.job.places, plan.identity()
+        self._columns = plan.input_columns
         address = self._places.output_topic
         assert address
         self._client = connect(address.servers, self._places.kafka)
@@ -81,7 +82,8 @@ class _KafkaSink(Sink):
 
     def write_state(self, checkpoint: Checkpoint) -> None:
         for part in checkpoint.parts:
-            self._transaction().send(self._state.name, to_records(part, self._identity))
+            records = to_records(part, self._identity, self._columns)
+            self._transaction().send(self._state.name, records)
 
     def flush(self) -> None:
         self._transaction().flush()

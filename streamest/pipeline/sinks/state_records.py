@@ -1,6 +1,7 @@
 """A partition's state as the records of a compacted topic: one for each key, and a head."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -16,19 +17,27 @@ _KEY = b"key:"
 
 class Head(msgspec.Struct):
     identity: dict[str, str]
+    columns: list[str]  # those of the input that the job reads
     position: Position
     header: bytes
     width: int
 
 
-def to_records(part: Progress, identity: dict[str, str]) -> Iterator[Record]:
+def to_records(part: Progress, identity: dict[str, str], columns: list[str]) -> Iterator[Record]:
     number, position, snapshot = part
     for key in snapshot.removed.to_list():
         yield number, _KEY + key.encode(), None
     states, width = state_bytes(snapshot).tobytes(), snapshot.states.shape[1]
     for row, key in enumerate(snapshot.keys.to_list()):
         yield number, _KEY + key.encode(), states[8 * width * row : 8 * width * (row + 1)]
-    yield number, _HEAD, bytes(seal(Head(identity, position, snapshot.header, width)))
+    yield number, _HEAD, bytes(seal(Head(identity, columns, position, snapshot.header, width)))
+
+
+def stored_columns(partitions: Iterable[Mapping[bytes, bytes]]) -> list[str]:
+    for records in partitions:
+        with contextlib.suppress(DamagedState):  # which `from_records` explains
+            return unseal(records.get(_HEAD, b""), Head).columns
+    return []
 
 
 def from_records(
