@@ -37,8 +37,9 @@ class Rows:
         )
 
     def take(self, order: np.ndarray) -> "Rows":
-        """The same rows in another order."""
+        """Some or all of the rows, in another order."""
         taken = copy.copy(self)
+        taken.count = len(order)
         taken.columns = {name: values[order] for name, values in self.columns.items()}
         taken.times = tuple(None if part is None else part[order] for part in self.times)
         return taken
