@@ -7,12 +7,16 @@ from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
     from streamest.estimators.kalman import KalmanFilter as KalmanFilter
+    from streamest.estimators.least_squares.nonlinear import (
+        NonlinearRegressor as NonlinearRegressor,
+    )
     from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
     from streamest.pipeline.estimate import estimate as estimate
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.
 _HOMES = {
     "RLSRegressor": "estimators.least_squares.rls",
+    "NonlinearRegressor": "estimators.least_squares.nonlinear",
     "KalmanFilter": "estimators.kalman",
     "estimate": "pipeline.estimate",
 }

@@ -90,8 +90,10 @@ class Regression(Model):
         others = dict.fromkeys(name for name in (*self.inputs, *optional) if name not in targets)
         self.columns = (*others, *targets)
 
-    def lay_out(self, terms: int, *, sandwich: bool, lagged: bool = False, **more: int) -> None:
-        """Place the blocks of a state. `more` gives the lengths of further ones."""
+    def lay_out(
+        self, terms: int, *, sandwich: bool, kept: int, lagged: bool = False, **more: int
+    ) -> None:
+        """Place the blocks of a state with `kept` rows. `more` has the lengths of further ones."""
         settings, targets = self.settings, len(self.readings)
         self.terms, self.size = terms, terms + targets
         triangle = terms * (terms - 1) // 2 + terms * targets
@@ -102,7 +104,7 @@ class Regression(Model):
             "second": self.factor_width * sandwich,
             "previous": self.size * lagged,
             "guard": (targets + 3) * terms * settings.fades,
-            "window": 2 * self.size + settings.window * (self.size + 1) if settings.window else 0,
+            "window": 2 * self.size + kept * (self.size + 1) if kept else 0,
         }
         self.blocks, self.width = {}, BLOCKS + self.factor_width
         for name, length in (lengths | more).items():

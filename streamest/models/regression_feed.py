@@ -11,6 +11,7 @@ from streamest.models.model import Simulator
 from streamest.models.regression import Regression
 
 if TYPE_CHECKING:
+    from streamest.models.nonlinear import NonlinearModel
     from streamest.models.rls import RLSModel
 
 # The noise level of a model that states none.
@@ -76,3 +77,15 @@ def linear_feed(model: "RLSModel", random: np.random.Generator, keys: int) -> Si
         return [sum(map(np.multiply, terms, coefficients), offset) for coefficients in truth]
 
     return feed(model, random, truth.reshape(-1, keys), signals, model.settings.ar)
+
+
+def nonlinear_feed(model: "NonlinearModel", random: np.random.Generator, keys: int) -> Simulator:
+    """Each key's parameters are in the middle half of their bounds, or else are the start."""
+    truth = np.repeat(model.start[:, None], keys, axis=1)
+    for values, low, high in zip(truth, model.lower, model.upper, strict=True):
+        if np.isfinite(high - low):
+            values[:] = low + (high - low) * random.uniform(0.25, 0.75, keys)
+    parameters = dict(zip(model.parameters, truth, strict=True))
+    return feed(
+        model, random, truth, lambda given: evaluate([model.formula], {**given, **parameters})
+    )

@@ -87,7 +87,9 @@ class RLSModel(Regression):
         self.states = tuple(prefix + name for prefix in prefixes for name in names)
         self.constraints = solve_constraints(listed(settings.constraints), self.labels)
         sandwich = settings.fades or not settings.whiten
-        self.lay_out(len(names), sandwich=sandwich, lagged=settings.ar != 0)
+        self.lay_out(
+            len(names), sandwich=sandwich, kept=settings.window or 0, lagged=settings.ar != 0
+        )
 
     def plan(self) -> FitPlan:
         settings = self.settings

@@ -16,6 +16,13 @@ from tests.least_squares.ways import by_command, by_key, regressor
 from tests.pipeline.jobs import streamest, write_job
 
 PLANE = {"target": "y", "features": ["x0", "x1"], "statistics": True}
+CURVE = {
+    "target": "y",
+    "formula": "intercept + x0_coef * x0 + 3 * x1 * exp(x1_coef)",
+    "start": {"intercept": 0, "x0_coef": 1, "x1_coef": 0.5},
+    "buffer": 32,
+    "statistics": True,
+}
 MODELS = {
     "ordinary": PLANE,
     "forgetting": PLANE | {"forgetting": 0.9},
@@ -23,6 +30,10 @@ MODELS = {
     "window": PLANE | {"window": 9, "weight": "w"},
     "plain": PLANE | {"ar": -0.3, "whiten": False},
     "constrained": PLANE | {"degree": 2, "constraints": "x0 = x1"},
+    "nonlinear": CURVE | {"weight": "w"},
+    "nonlinear forgetting": CURVE | {"forgetting": 0.9},
+    "nonlinear window": CURVE | {"window": 40},
+    "nonlinear search": CURVE | {"bounds": {"x1_coef": [-1, 1]}},
 }
 each_model = pytest.mark.parametrize("table", MODELS.values(), ids=MODELS)
 
@@ -113,13 +124,15 @@ def test_frames_come_back_as_they_went_in(convert):
 @each_model
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_units_do_not_matter(table, scale):
-    table = table | {"degree": 1}
+    table = table | ({"degree": 1} if "degree" in table else {})
     usual = regressor(table, "t").filter(log())
     scaled = regressor(table, "t").filter(log().with_columns(pl.col("x0", "x1", "y") * scale))
     powers = {"y_pred": 1, "intercept": 1, "intercept_std": 1, "y_rss": 2, "y_sigma": 1}
     powers |= {"x0_coef": 0, "x0_coef_std": 0, "cov_x0_coef_x1_coef": 0, "nis": 0, "y_r2": 0}
+    first = 10 * ("formula" in table)  # an exact fit of the first rows has a σ of mere rounding
     for name, power in powers.items():
-        assert_allclose(scaled[name] / scale**power, usual[name], rtol=1e-7, err_msg=name)
+        ours, expected = scaled[name][first:] / scale**power, usual[name][first:]
+        assert_allclose(ours, expected, rtol=1e-4 if first else 1e-7, err_msg=name)
 
 
 @each_model

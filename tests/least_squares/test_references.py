@@ -1,5 +1,6 @@
 """Against published values: NIST's certified regressions, and R's recursive residuals."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import statsmodels.regression
 from numpy.testing import assert_allclose
 from statsmodels.datasets import macrodata
 
-from streamest import RLSRegressor
+from streamest import NonlinearRegressor, RLSRegressor
 from tests.least_squares import nist
 from tests.least_squares.oracle import coefficients
 
@@ -22,6 +23,8 @@ NIST = {
     "Pontius": {"degree": 2},
     **{f"Wampler{number}": {"degree": 5} for number in range(1, 6)},
 }
+NIST_NONLINEAR = """Bennett5 BoxBOD Chwirut2 DanWood ENSO Eckerle4 Gauss1 Kirby2 Lanczos3
+MGH09 MGH17 Misra1a Nelson Rat42 Roszman1 Thurber"""
 
 
 @pytest.mark.parametrize("name", NIST)
@@ -41,6 +44,23 @@ def test_six_digits_of_nist_row_by_row(shared_data, name):
         assert_allclose(stderr, certified.stderr, rtol=1e-6, atol=rounding)
     assert_allclose(model.sigma, certified.sigma, rtol=1e-6, atol=rounding)
     assert_allclose(model.r2, certified.r2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", NIST_NONLINEAR.split())
+def test_six_digits_of_nist_nonlinear(shared_data, name):
+    certified = nist.read(shared_data / "nist-nonlinear" / f"{name}.dat")
+    logged, formula = re.search(r"(?s)\n +(log\[)?y\]? += (.*?)\+ +e\s", certified.header).groups()
+    formula = formula.replace("[", "(").replace("]", ")").replace("arctan", "atan")
+    X, y = certified.frame.drop("y"), certified.frame["y"].log() if logged else certified.frame["y"]
+    for start in certified.starts:
+        model = NonlinearRegressor(formula, {f"b{i}": value for i, value in enumerate(start, 1)})
+        model.fit(X, y)
+        assert_allclose(coefficients(model), certified.coef, rtol=1e-6)
+        assert_allclose(list(model.stderr.values()), certified.stderr, rtol=1e-6)
+        assert_allclose(model.sigma, certified.sigma, rtol=1e-6)
+    online = model.clone()
+    online.learn_many(X, y)
+    assert (abs(coefficients(online) - certified.coef) < certified.stderr / 2).all()
 
 
 def test_recursive_residuals_agree_with_r():

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from river import checks, compose, datasets, dummy, evaluate, metrics, preprocessing, stats
 
-from streamest import RLSRegressor
+from streamest import NonlinearRegressor, RLSRegressor
 
 
 @pytest.mark.filterwarnings("ignore:.*(was not in the first sample|are not learned)")
@@ -15,6 +15,10 @@ def test_river_conformance(settings):
     model = RLSRegressor(**settings)
     assert not model._unit_test_skips()
     checks.check_estimator(model)
+
+
+def test_the_nonlinear_regressor_conforms_too():
+    checks.check_estimator(NonlinearRegressor("exp(level)", {"level": 0}))
 
 
 def test_scores_well_alone_and_in_a_pipeline():

@@ -21,6 +21,8 @@ from streamest.kernels.vectors import dot, fill
 _STARVED = 1e-3
 # unless the data put it five standard errors away for a whole memory and this many more rows.
 _CONTRADICTION, _PATIENCE = 25.0, 10.0
+# Below this share of its peak, it is plainly on its way there.
+_WANING = 0.2
 # Below this share of its column's energy, a pivot is too near rounding to contradict anything.
 _UNRELIABLE = 1e-22
 # Forgetting takes no pivot below this share of its peak, or to where it would underflow.
@@ -83,6 +85,15 @@ def guard(plan: FitPlan, state: Floats) -> int:
     if starved or state[HELD]:
         _hold(plan, state, peaks, levels + terms)
     return 0
+
+
+@inline
+def is_waning(plan: FitPlan, state: Floats) -> bool:
+    """Whether the information on some coefficient is on its way to being starved."""
+    peaks, waning = state + (plan.guard_at + plan.targets * plan.terms), False
+    for i in range(plan.terms):
+        waning |= state[BLOCKS + i] < _WANING * peaks[i] * state[MASS]
+    return waning
 
 
 @inline

@@ -1,0 +1,96 @@
+"""Fits a nonlinear model to a whole batch of rows."""
+
+from typing import cast
+
+import numpy as np
+from scipy.optimize import OptimizeResult, least_squares
+
+from streamest.errors import UserError
+from streamest.estimators.batches import Rows
+from streamest.estimators.least_squares.fit import Fit
+from streamest.kernels.compiler import routine
+from streamest.kernels.least_squares.nonlinear import step
+from streamest.kernels.least_squares.nonlinear.plan import WEIGHING
+from streamest.kernels.rows import OK, RESET
+from streamest.models.expressions import TIME, variable
+from streamest.models.nonlinear import NonlinearModel
+from streamest.models.regression_feed import evaluate
+
+_EVALUATIONS_PER_PARAMETER = 1000
+
+
+def fit_batch(fit: Fit, given: Rows) -> np.ndarray:
+    """Leave `fit` at the optimum for these rows alone, ready for more. Returns their statuses."""
+    model = cast(NonlinearModel, fit.model)
+    used, weights = _weigh(fit, given)
+    if len(used) < model.terms:
+        raise UserError(
+            f"fit needs {model.terms} usable rows, and has {len(used)}. A usable row has every "
+            "value, and a formula that is finite at `start`."
+        )
+    starts = [model.start]
+    if model.searches:
+        # In order, the online fit follows a frequency. Shuffled, it sees the whole range at once.
+        shuffled = np.random.default_rng(0).permutation(used)
+        starts += [_online(fit, given.take(order)) for order in (used, shuffled)]
+    rows = given.take(used)
+    results = [result for start in starts if (result := _minimise(model, rows, weights, start))]
+    if not (converged := [result for result in results if result.success or not result.cost]):
+        raise UserError("fit did not converge. Give a better `start`, or `bounds` to search in.")
+    least = min(result.cost for result in converged)
+    best = next(result for result in converged if result.cost <= least * (1 + 1e-9))
+    fit.state[:] = 0.0
+    with fit.plan.changed(frozen=True, start=best.x):
+        statuses: np.ndarray = fit.walk(given, "prediction", 0, learn=True)[0]
+    return statuses
+
+
+def _weigh(fit: Fit, given: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that count in the end, and their weights, by the same rules as online."""
+    fit.state[:] = 0.0
+    with fit.plan.changed(frozen=True, report=routine(step.weigh)):
+        statuses, (weights, discounts, counts) = fit.walk(given, "prediction", len(WEIGHING), True)
+    used = np.flatnonzero(((statuses == OK) | (statuses == RESET)) & (counts > 0))
+    used = used[len(used) - min(fit.count, fit.model.settings.window or fit.count) :]
+    return used, weights[used] * np.exp(discounts[used[-1:]] - discounts[used])
+
+
+def _online(fit: Fit, given: Rows) -> np.ndarray:
+    fit.state[:] = 0.0
+    with fit.plan.changed(timed=False, half_life=0.0):
+        fit.walk(given, "prediction", 0, learn=True)
+    return fit.state[fit.model.blocks["estimate"]][: fit.model.terms].copy()
+
+
+def _minimise(
+    model: NonlinearModel, given: Rows, weights: np.ndarray, start: np.ndarray
+) -> OptimizeResult | None:
+    values = {variable("column", name): column for name, column in given.columns.items()}
+    whole, nanos = given.times
+    if whole is not None:
+        values[TIME] = whole if nanos is None else whole + nanos * 1e-9
+    target, root = given.columns[model.settings.target], np.sqrt(weights)
+    root /= np.linalg.norm(root * target) or 1.0  # scipy's first step assumes a size near 1
+
+    def residuals(point: np.ndarray) -> np.ndarray:
+        at = values | dict(zip(model.parameters, point, strict=True))
+        return np.asarray(root * (evaluate([model.formula], at)[0] - target))
+
+    def slopes(point: np.ndarray) -> np.ndarray:
+        at = values | dict(zip(model.parameters, point, strict=True))
+        return np.column_stack([root * slope for slope in evaluate(model.slopes, at)])
+
+    with np.errstate(all="ignore"):
+        if not np.isfinite(residuals(start)).all():
+            return None
+        return least_squares(
+            residuals,
+            start,
+            slopes,
+            (model.lower, model.upper),
+            x_scale="jac",
+            ftol=1e-15,
+            xtol=1e-15,
+            gtol=None,  # which would depend on the units
+            max_nfev=_EVALUATIONS_PER_PARAMETER * model.terms,
+        )

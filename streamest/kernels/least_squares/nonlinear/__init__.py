@@ -1,0 +1,1 @@
+"""Recursive Gauss-Newton: each row is linearised, and then learned like a linear one."""

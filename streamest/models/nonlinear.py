@@ -1,0 +1,129 @@
+"""The `[nonlinear]` table: a target that follows any formula of parameters and columns."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamest.errors import UserError
+from streamest.kernels import rows
+from streamest.kernels.compiler import routine
+from streamest.kernels.least_squares.nonlinear import descent, review, step
+from streamest.kernels.least_squares.nonlinear.plan import SCHEDULE, CurvePlan
+from streamest.models.expressions import derivative, variable
+from streamest.models.model import Simulator
+from streamest.models.parser import Scope
+from streamest.models.regression import FitSettings, Regression
+from streamest.settings import read_settings
+
+MAX_PARAMETERS = 64
+MAX_BUFFER = 10_000
+
+# Where between its bounds a parameter starts. The middle is often zero, or a point of symmetry.
+_OFF_CENTRE = 0.382
+_UNBOUNDED = (-math.inf, math.inf)
+
+
+class NonlinearSettings(FitSettings, frozen=True, kw_only=True):
+    """The keys of `[nonlinear]`."""
+
+    target: str
+    formula: str
+    start: dict[str, float] | None = None
+    bounds: dict[str, tuple[float, float]] | None = None
+    buffer: int = 256
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        start, bounds = self.start or {}, self.bounds or {}
+        if not 0 < (count := len(start | bounds)) <= MAX_PARAMETERS:
+            yield f"start and bounds must name from 1 to {MAX_PARAMETERS} parameters, not {count}."
+        for name in start | bounds:
+            low, high = bounds.get(name, _UNBOUNDED)
+            if not low < high:
+                yield f"bounds of {name!r} must be [low, high], not [{low}, {high}]."
+            elif name not in start and not math.isfinite(high - low):
+                yield f"start must give {name!r}, since one of its bounds is infinite."
+            elif name in start and not (math.isfinite(start[name]) and low <= start[name] <= high):
+                yield f"start of {name!r} must be finite and within its bounds, not {start[name]}."
+        key, kept = ("window", self.window) if self.window else ("buffer", self.buffer)
+        if not 2 * count <= kept <= MAX_BUFFER:
+            yield f"{key} must be from {2 * count} to {MAX_BUFFER:,} rows, not {kept}."
+
+
+class NonlinearModel(Regression):
+    """Recursive Gauss-Newton, with the slopes taken from the formula."""
+
+    kind = "nonlinear"
+    settings: NonlinearSettings
+
+    def __init__(self, settings: NonlinearSettings, time: str | None, known: Sequence[str] | None):
+        super().__init__(settings, time, known)
+        start, bounds = settings.start or {}, settings.bounds or {}
+        self.labels = list(start | bounds)
+        self.states = tuple(self.labels)
+        self.parameters = [variable("parameter", name) for name in self.labels]
+        # Given a list of columns, even an empty one, bad text is refused and not taken for a name.
+        names = dict(zip(self.labels, self.parameters, strict=True))
+        self.formula = Scope(time, self.known or (), names).parse(
+            settings.formula, "nonlinear.formula"
+        )
+        if unused := [name for name in self.labels if name not in self.formula.names("parameter")]:
+            raise UserError(f"nonlinear.formula does not use the parameter {unused[0]!r}.")
+        self.slopes = [derivative(self.formula, parameter) for parameter in self.parameters]
+        limits = [bounds.get(name, _UNBOUNDED) for name in self.labels]
+        self.lower, self.upper = (np.array(side) for side in zip(*limits, strict=True))
+        between = {name: low + _OFF_CENTRE * (high - low) for name, (low, high) in bounds.items()}
+        self.start = np.array([(between | start)[name] for name in self.labels])
+        self.searches = bool(np.isfinite(self.upper - self.lower).any())
+        self.set_columns([self.formula], [settings.target])
+        self.buffer = settings.window or settings.buffer
+        self._row_width = rows.COLUMNS + len(self.columns) + 1
+        terms = len(self.labels)
+        self.lay_out(
+            terms,
+            sandwich=settings.fades,
+            kept=self.buffer,
+            estimate=3 * terms,
+            schedule=SCHEDULE,
+            sample=self.buffer * (self._row_width + 1),
+        )
+
+    def plan(self) -> CurvePlan:
+        registers = self.registers()
+        first = registers.variables(self.parameters)
+        residual = self.scope.column(self.settings.target) - self.formula
+        plan = CurvePlan(**self.fields(registers, [*self.slopes, residual], self.formula))
+        points = "scales", "proposal", "candidate", "champion", "best"
+        plan.set(
+            step=routine(step.step),
+            review=routine(review.review),
+            linearise=routine(descent.linearise),
+            descend=routine(descent.descend),
+            search=routine(descent.search) if self.searches else 0,
+            parameters=plan.array("row")[first:],
+            start=self.start,
+            lower=self.lower,
+            upper=self.upper,
+            buffer=self.buffer,
+            registers=self._row_width,
+            saved=np.zeros(self._row_width),
+            **{name: np.zeros(self.factor_width) for name in ("accepted", "attempted", "pinned")},
+            **{name: np.zeros(self.size) for name in points},
+        )
+        return plan
+
+    def predictor(self) -> int:
+        return routine(step.predict)
+
+    def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
+        from streamest.models.regression_feed import nonlinear_feed
+
+        return nonlinear_feed(self, random, keys)
+
+
+def build(
+    table: Mapping[str, Any], time: str | None, columns: Sequence[str] | None
+) -> NonlinearModel:
+    return NonlinearModel(read_settings(NonlinearSettings, table, "nonlinear."), time, columns)
