@@ -81,7 +81,7 @@ def batches(spark, folder: Path) -> None:
     contenders = {
         "ours": estimate(whole, JOB),
         "sorted": arranged(rows, task).mapInArrow(*idle),
-        "unsorted": rows.repartition(task.key).mapInArrow(*idle),
+        "unsorted": whole.repartition("id").mapInArrow(*idle),
         "filterpy": peer,
     }
     runs = {name: partial(drain, dataframe) for name, dataframe in contenders.items()}
@@ -97,7 +97,7 @@ def batches(spark, folder: Path) -> None:
     report(
         "  of a pass-through with the same shuffle and sort", ours / seconds["sorted"], at_most=1.5
     )
-    report("  of a pass-through with the shuffle alone", ours / seconds["unsorted"])
+    report("  of a pass-through with the shuffle alone", ours / seconds["unsorted"], at_most=1.5)
 
 
 def stream(spark, folder: Path) -> None:
@@ -116,7 +116,7 @@ def stream(spark, folder: Path) -> None:
         query.processAllAvailable()
         return cpu_seconds() - before
 
-    empty = min(cost(1000, 1000) for _ in range(4))
+    empty = min(cost(1000, 1000) for _ in range(6))
     busy = min(cost(STREAM_ROWS, 1000) for _ in range(2))
     cost(STORED_KEYS, STORED_KEYS)
     laden = min(cost(1000, 1000) for _ in range(3))
@@ -130,7 +130,7 @@ def stream(spark, folder: Path) -> None:
 def run() -> None:
     # The executors' Python imports this module.
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
-    settings = {"spark.log.level": "ERROR", "spark.sql.shuffle.partitions": "4"}
+    settings = {"spark.log.level": "ERROR"}
     with tempfile.TemporaryDirectory() as name, session(Path(name), settings, 3072) as spark:
         batches(spark, Path(name))
         stream(spark, Path(name))

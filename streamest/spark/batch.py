@@ -1,11 +1,10 @@
-"""A finite DataFrame. Spark sorts it, so that each task gets whole keys, one after another."""
+"""A finite DataFrame. Spark gives each task all the rows of some keys, and sorts them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, functions, types
+from pyspark.sql import DataFrame, functions
 
 from streamest.spark.selection import without_rows
 from streamest.spark.task import Task, chunks, to_polars
@@ -19,29 +18,27 @@ def smooth(rows: DataFrame, task: Task) -> DataFrame:
     # A model that cannot smooth says so now.
     nothing = without_rows(rows)
     task.apply(task.plan.new_bank().smooth, nothing, task.read(nothing, task.converter()))
-    return arranged(rows, task).mapInArrow(partial(_smooth, task), task.output_schema)
+    return arranged(rows, task, key_by_key=True).mapInArrow(
+        partial(_smooth, task), task.output_schema
+    )
 
 
-def arranged(rows: DataFrame, task: Task) -> DataFrame:
+def arranged(rows: DataFrame, task: Task, key_by_key: bool = False) -> DataFrame:
+    """Keys are left interleaved where that will do, since Spark sorts by time much faster."""
     order = [functions.asc_nulls_last(name) for name in task.order]
     if task.key is None:
         return rows.repartition(1).sortWithinPartitions(*order)
-    key = functions.col(task.key)
-    if isinstance(task.schema[task.key].dataType, types.FractionalType):
-        key = key.cast("string")  # to the bank, 0.0 and -0.0 are two keys
-    return rows.repartition(key).sortWithinPartitions(key, *order)
+    return rows.repartition(task.key).sortWithinPartitions(*[task.key] * key_by_key, *order)
 
 
 def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    bank, converter = task.plan.new_bank(sweep=False), task.converter()
+    # Only in order of time does one key's clock show that another has expired.
+    bank, converter = (
+        task.plan.new_bank(sweep=not task.plan.job.settings.order_by),
+        task.converter(),
+    )
     for chunk in chunks(batches, task.chunk_rows):
-        batch = task.read(chunk, converter)
-        yield from task.apply(bank.filter, chunk, batch).to_batches()
-        if batch.keys is not None and batch.height:
-            # Only the last key can have more rows, so the others give back their memory.
-            held, bank = bank.snapshot(), task.plan.new_bank(sweep=False)
-            last = (held.keys == batch.keys[-1]).to_numpy()
-            bank.restore(replace(held, keys=held.keys.filter(last), states=held.states[last]))
+        yield from task.apply(bank.filter, chunk, task.read(chunk, converter)).to_batches()
 
 
 def _smooth(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -45,10 +45,12 @@ def test_keys_span_chunks(spark, on_spark, function, command, key, tmp_path, mon
     assert_same(collected(found), by_command(command, frame, job, tmp_path))
 
 
-def test_a_key_does_not_expire_by_the_clock_of_another(run):
-    frame = pl.DataFrame({"n": range(4000), "x": 1.0}).with_columns(id=pl.col("n") // 4)
-    frame = frame.with_columns(t=pl.col("n") - 1000 * pl.col("id"))
-    found = run(frame, KEYED | {"kalman": MEAN, "expire": 10}).sort("id", "t")
+@pytest.mark.parametrize("order_by", [None, "count"])
+def test_a_key_does_not_expire_by_the_clock_of_another(run, order_by):
+    frame = pl.DataFrame({"id": range(1000), "x": 1.0})
+    frame = frame.join(pl.DataFrame({"count": range(4)}), how="cross")
+    frame = frame.with_columns(t=pl.col("count") + 1000 * pl.col("id"))
+    found = run(frame, KEYED | {"kalman": MEAN, "expire": 10, "order_by": order_by}).sort("t")
     assert found["x_std"].to_list() == pytest.approx([n**-0.5 for n in (1, 2, 3, 4)] * 1000)
 
 
