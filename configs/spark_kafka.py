@@ -12,8 +12,9 @@ from pyspark.sql import SparkSession, functions
 
 from streamest.spark import estimate
 
-# A message that does not fit becomes nulls, and so a row with the status `rejected`.
-MESSAGE = "vehicle string, time double, x double, y double"
+# Spark makes null of what does not fit. Readings stay text, so that a bad one is rejected and not
+# taken for a missing one.
+MESSAGE = "vehicle string, time double, x string, y string"
 
 parser = argparse.ArgumentParser(description="Run a job on a Kafka topic, with Spark.")
 parser.add_argument("job", help="a job file, whose own input and output play no part")

@@ -68,7 +68,7 @@ def killed_in_mid_batch(process, folder):
 def test_no_row_is_lost_or_repeated(rig, spark):
     feed, output = rig.url(rig.source), str(rig.folder / "tracks")
     streamest("simulate", JOB, "--output", feed, "--rows", ROWS, "--keys", 30, "--partitions", 3)
-    rig.produce([("v", b"{ not JSON")])
+    rig.produce([("v", b"{ not JSON"), ("v", b'{"vehicle":"v","time":1,"x":"oops"}')])
     streamest("run", JOB, "--input", feed, "--output", rig.folder / "run.csv", "--until-end")
 
     process = submit(rig, spark.version)
@@ -78,8 +78,9 @@ def test_no_row_is_lost_or_repeated(rig, spark):
     assert submit(rig, spark.version).wait(600) == 0, (rig.folder / "spark.log").read_text()[-5000:]
 
     found = collected(spark.read.parquet(output))
-    assert found["reason"].drop_nulls().to_list() == ["the key 'vehicle' is missing"]
+    reasons = ["'x' is not a number: 'oops'", "the key 'vehicle' is missing"]
+    assert sorted(found["reason"].drop_nulls()) == reasons
     expected = pl.read_csv(rig.folder / "run.csv", infer_schema_length=None)
     expected = expected.cast({"vehicle": pl.String})
     assert len(expected) == ROWS
-    assert_same(found.drop_nulls("vehicle").drop("reason"), expected, by=["vehicle", "time"])
+    assert_same(found.filter(status="ok").drop("reason"), expected, by=["vehicle", "time"])
