@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
+    from streamest.estimators.adapters import KalmanAnomalyDetector as KalmanAnomalyDetector
+    from streamest.estimators.adapters import KalmanDenoiser as KalmanDenoiser
+    from streamest.estimators.adapters import KalmanForecaster as KalmanForecaster
     from streamest.estimators.kalman import KalmanFilter as KalmanFilter
     from streamest.estimators.least_squares.nonlinear import (
         NonlinearRegressor as NonlinearRegressor,
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "RLSRegressor": "estimators.least_squares.rls",
     "NonlinearRegressor": "estimators.least_squares.nonlinear",
+    "KalmanAnomalyDetector": "estimators.adapters",
+    "KalmanDenoiser": "estimators.adapters",
+    "KalmanForecaster": "estimators.adapters",
     "KalmanFilter": "estimators.kalman",
     "estimate": "pipeline.estimate",
 }

@@ -1,7 +1,8 @@
 """Reads a table of settings into a typed struct, listing every problem at once."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -12,7 +13,7 @@ Settings = TypeVar("Settings", bound=msgspec.Struct)
 
 def read_settings(kind: type[Settings], table: Mapping[str, Any], prefix: str = "") -> Settings:
     """Check `table` against the fields of `kind`. Messages put `prefix` before each key."""
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    fields = _fields(kind)
     problems = []
     values = {}
     for key, value in table.items():
@@ -22,7 +23,10 @@ def read_settings(kind: type[Settings], table: Mapping[str, Any], prefix: str = 
         try:
             values[key] = msgspec.convert(value, fields[key].type)
         except msgspec.ValidationError as error:
-            problems.append(f"{prefix}{key}: {str(error).replace('`$', f'`{key}')}")
+            complaint = str(error).replace("`$", f"`{key}")
+            if choices := _choices(fields[key].type):
+                complaint = f"{value!r:.80} is unknown. {suggestion(str(value), choices)}"
+            problems.append(f"{prefix}{key}: {complaint}")
     problems += [
         f"The key '{prefix}{name}' is required."
         for name, field in fields.items()
@@ -31,3 +35,14 @@ def read_settings(kind: type[Settings], table: Mapping[str, Any], prefix: str = 
     if problems:
         raise UserError(*problems)
     return kind(**values)
+
+
+@functools.cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The words that a setting may be, if it is one of a few."""
+    parts = [annotation, *get_args(annotation)]
+    return [word for part in parts if get_origin(part) is Literal for word in get_args(part)]

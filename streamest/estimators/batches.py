@@ -44,6 +44,12 @@ class Rows:
         taken.times = tuple(None if part is None else part[order] for part in self.times)
         return taken
 
+    def only(self, columns: Sequence[str]) -> "Rows":
+        """The same rows for a model that reads these columns."""
+        chosen = copy.copy(self)
+        chosen.columns = {name: self.columns[name] for name in columns}
+        return chosen
+
     def plan(self, **fields: Any) -> BatchPlan:
         """A plan that points at these rows, which must outlive it."""
         arrays = [*self.times, *self.columns.values()]

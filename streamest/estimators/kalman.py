@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,9 @@ from river import base
 from streamest.estimators.batches import Rows
 from streamest.estimators.frames import column_names, like, to_polars
 from streamest.estimators.smoothing import smooth
-from streamest.estimators.tracker import Forecast, Tracker
+from streamest.estimators.tracker import Forecast, Tracker, Unfitted
+from streamest.estimators.tuning.knobs import completed, starting_table
+from streamest.estimators.tuning.result import Fit
 from streamest.kernels.rows import NO_INPUT
 from streamest.models.kalman import build
 from streamest.models.kalman.settings import plain
@@ -25,7 +27,8 @@ class KalmanFilter(base.MultiTargetRegressor):
 
     The keywords are the keys of a job's `[kalman]` table, and `time` names the time in each
     sample. A model is a named `motion` with a `drift`, or matrices, or formulas. Without `x0` and
-    `P0` the start is exact, and what the readings do not yet determine is NaN.
+    `P0` the start is exact, and what the readings do not yet determine is NaN. Noise levels that
+    are left out must be learned with `fit`.
 
     >>> kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"x": 3}, time="t")
     >>> kf.learn_one({"t": 0}, {"x": 10})
@@ -66,11 +69,18 @@ class KalmanFilter(base.MultiTargetRegressor):
         dwell: float | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "time")}
-        self._table, self.time = plain(given), time
-        self._tracker = Tracker(build(self._table, time, None))
+        self.time = time
+        self.fitted: Fit | None = None
+        self._adopt(plain(given))
+
+    def _adopt(self, table: dict[str, Any]) -> None:
+        # As in river, settings are attributes, but for two whose names are taken.
+        vars(self).update({key: table[key] for key in table if key not in ("states", "forecast")})
+        self._table, complete = table, completed(table)
+        model = build(complete, self.time, None)
+        self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
 
     def _get_params(self) -> dict[str, Any]:
-        # river would read attributes, but `states` and `forecast` mean something else here.
         defaults = KalmanFilter.__init__.__kwdefaults__ or {}
         table = self._table | {"time": self.time}
         return {name: value for name, value in table.items() if value != defaults.get(name)}
@@ -81,6 +91,12 @@ class KalmanFilter(base.MultiTargetRegressor):
         if include_attributes:
             clone._tracker = copy.deepcopy(self._tracker)
         return clone
+
+    def __copy__(self) -> Self:
+        """A filter that goes on from the same state by itself."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _tracker=copy.copy(self._tracker))
+        return twin
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
@@ -103,6 +119,10 @@ class KalmanFilter(base.MultiTargetRegressor):
         """The readings expected at `x`, leaving out those not yet determined. Changes nothing."""
         return self._tracker.expected(x)
 
+    def preview_one(self, x: Sample, y: Sample) -> tuple[float, dict[str, float]]:
+        """The NIS and the state that `learn_one` would give. Changes nothing."""
+        return self._tracker.preview(x, y)
+
     def forecast(self, x: Sample | None = None, *, horizon: float | None = None) -> Forecast:
         """The state and readings, with covariances, at the time in `x` or `horizon` from now.
 
@@ -121,6 +141,25 @@ class KalmanFilter(base.MultiTargetRegressor):
         given = Rows(model, table, None if self.time is None else table[self.time])
         return self._with_time(smooth(model, given, None, detail).table, table, frame)
 
+    def fit(self, frame: Any, *, key: str | None = None, fix: Sequence[str] = ()) -> Self:
+        """Learn the noise levels and `parameters` by maximum likelihood, and start afresh.
+
+        `key` names a column of sensors to pool over, and `fix` the numbers to leave as they are.
+        `fitted` then holds each value with its uncertainty.
+        """
+        from streamest.estimators.tuning.kalman import fit_kalman  # scipy is slow to import
+        from streamest.estimators.tuning.likelihood import Tracks
+
+        fix = [fix] if isinstance(fix, str) else fix
+        start = starting_table(self._table, fix)
+        model = build(start, self.time, column_names(frame))
+        named = [name for name in (key, self.time) if name is not None]
+        table = to_polars(frame, [*named, *model.columns])
+        keys, times = (None if name is None else table[name] for name in (key, self.time))
+        self.fitted = fit_kalman(start, model, Tracks.of(model, table, keys, times), fix)
+        self._adopt(self.fitted.settings)
+        return self
+
     def _read(self, frame: Any) -> pl.DataFrame:
         self._tracker = self._tracker.knowing(column_names(frame))
         names = self._tracker.model.columns
@@ -135,6 +174,11 @@ class KalmanFilter(base.MultiTargetRegressor):
     def states(self) -> list[str]:
         """The names of the states, in the order of `covariance`."""
         return list(self._tracker.model.states)
+
+    @property
+    def readings(self) -> list[str]:
+        """The names of the readings, in the order of `innovation`."""
+        return list(self._tracker.model.readings)
 
     @property
     def state(self) -> dict[str, float]:

@@ -91,6 +91,14 @@ class Tracker(Single):
         pairs = zip(self.model.readings, ahead.expected.tolist(), strict=True)
         return {name: value for name, value in pairs if value == value}
 
+    def preview(self, x: Mapping[Any, Any], y: Mapping[Any, Any]) -> tuple[float, dict[str, float]]:
+        twin = self._twin
+        twin.state[:] = self.state
+        twin.write(x, y)
+        if (status := twin.advance()) >= rows.NO_INPUT:
+            twin.refuse(status)
+        return math.nan if status == rows.LATE else twin.plan.read("nis"), twin.estimate()[0]
+
     def forecast(self, x: Mapping[Any, Any], horizon: float | None) -> Forecast:
         model, ahead, steps = self.model, self._ahead, 1
         ahead.write(x, ahead.no_readings)
@@ -113,6 +121,10 @@ class Tracker(Single):
         return Forecast(state, covariance, readings, spread)
 
     @functools.cached_property
+    def _twin(self) -> "Tracker":
+        return Tracker(self.model)
+
+    @functools.cached_property
     def _ahead(self) -> "_Ahead":
         return _Ahead(self.model, allow_forecasts(self.model, self.plan))
 
@@ -123,6 +135,18 @@ class Tracker(Single):
         covariance = np.diag(values[count : 2 * count] ** 2)
         covariance[ahead.pairs] = covariance.T[ahead.pairs] = values[2 * count :]
         return dict(zip(self.model.states, values[:count].tolist(), strict=True)), covariance
+
+
+@dataclass
+class Unfitted:
+    """Stands in for a tracker until its noise levels are known."""
+
+    model: KalmanModel
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UserError("The filter lacks its `drift` or a `std`. Give them, or call `fit` first.")
 
 
 class _Ahead:

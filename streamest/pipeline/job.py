@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -114,11 +114,12 @@ def load_job(
     input: str | None = None,
     output: str | None = None,
     with_places: bool = True,
+    amend: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Job:
     """Read a job from a file or a table, raising one error that lists every problem.
 
     `input` and `output` replace the job's own. Without `with_places`, the keys input, output
-    and kafka are passed over.
+    and kafka are passed over. `amend` may change the table before it is checked.
     """
     path = None if isinstance(source, Mapping) else Path(source)
     problems: list[str] = []
@@ -129,7 +130,7 @@ def load_job(
             else jobfile.parse(jobfile.read_text(Path(source)))
         )
         table = {key: given[key] for key in given if with_places or key not in _PLACE_KEYS}
-        table = jobfile.with_environment(table, problems)
+        table = amend(jobfile.with_environment(table, problems))
         places = read_places(table, path.parent if path else Path(), input, output, problems)
         settings = _read_settings(table, problems)
         kind, model_table = _read_model(table, settings, problems)

@@ -85,3 +85,21 @@ def with_environment(value: Any, problems: list[str], depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return {key: with_environment(item, problems, depth + 1) for key, item in value.items()}
     return value
+
+
+def as_toml(value: Any) -> str:
+    """A value on one line, such that it reads back as it is.
+
+    >>> print(as_toml({"x": 0.5, "a b": ["${HOME}", True]}))
+    { x = 0.5, "a b" = ["$${HOME}", true] }
+    """
+    import tomlkit  # only for commands that write a job
+
+    if isinstance(value, Mapping):
+        pairs = (f"{tomlkit.key(key).as_string()} = {as_toml(it)}" for key, it in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    if isinstance(value, str):
+        value = _VARIABLE.sub(lambda match: f"$${{{match[2]}}}", value)
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_toml, value))}]"
+    return str(tomlkit.item(value).as_string())

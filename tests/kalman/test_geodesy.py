@@ -4,6 +4,7 @@ import pytest
 from geographiclib.geodesic import Geodesic
 
 from streamest import KalmanFilter
+from tests.pipeline.jobs import streamest
 
 WGS84 = Geodesic.WGS84
 VOYAGES = {
@@ -107,3 +108,27 @@ def test_a_wild_fix_moves_no_ship(shared_data):
     without = ship.with_columns(Lat=pl.when(pl.col("line") != 8209).then("Lat"))
     columns = ["lat", "lon", "east_rate", "north_rate"]
     assert table[columns].equals(tracker(drift=0.3, std=10, gate=0.9999).filter(without)[columns])
+
+
+SHIPS = """
+output = "tracks.csv"
+time = "Time"
+key = "MMSI"
+
+[kalman]
+motion = "constant_velocity"
+drift = 0.3
+gate = 0.9999
+measure = { gps = { lat = "Latitude_degrees", lon = "Longitude_degrees", std = 10.0 } }
+"""
+
+
+def test_ships_as_a_job(shared_data, tmp_path):
+    (tmp_path / "ships.toml").write_text(SHIPS)
+    streamest("run", tmp_path / "ships.toml", "--input", shared_data / "logs" / "ships.csv")
+    tracks = pl.read_csv(tmp_path / "tracks.csv", infer_schema_length=None)
+    wild = tracks.row(8209 - 2, named=True)
+    assert (len(tracks), wild["status"]) == (18_623, "outlier")
+    assert wild["lat"] == pytest.approx(wild["Latitude_degrees_pred"], abs=1e-12)
+    assert wild["lon"] == pytest.approx(wild["Longitude_degrees_pred"], abs=1e-12)
+    assert (tracks["status"] == "ok").mean() > 0.99

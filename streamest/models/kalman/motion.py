@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamest.errors import UserError
-from streamest.models.expressions import (
-    Expr,
-)
+from streamest.models.expressions import Expr
 from streamest.models.kalman.matrices import (
     Functions,
     Matrix,
@@ -64,7 +62,8 @@ def read_motion(
             f"{where}.{unwanted} does not go with `{chosen[0]}`, which takes `{wanted}`."
         )
     if getattr(given, wanted) is None:
-        raise UserError(f"The key '{where}.{wanted}' is required with `{chosen[0]}`.")
+        hint = " `streamest fit` can learn it." if given.motion else ""
+        raise UserError(f"The key '{where}.{wanted}' is required with `{chosen[0]}`.{hint}")
     c = read_vector(given.c, states, scope, f"{where}.c")
     if given.motion:
         F, Q = _named(given, ORDERS[given.motion], axes, states, scope, f"{where}.drift")

@@ -85,7 +85,10 @@ def read_sensors(
     R = Matrix(len(readings), len(readings))
     for i, each in enumerate(readings):
         if each.std is None:
-            raise UserError(f"kalman.measure.{each.entry} needs a `std`, or else give kalman.R.")
+            raise UserError(
+                f"kalman.measure.{each.entry} needs a `std`, or else give kalman.R. "
+                "`streamest fit` can learn it."
+            )
         R[i, i] = read_variance(each.std, scope, f"kalman.measure.{each.entry}.std")
     return Sensors(expected, R)
 

@@ -1,0 +1,1 @@
+"""Learns a model's settings from a log."""

@@ -1,0 +1,51 @@
+"""What a fit has learned."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Learned:
+    """One number. If the log does not pin it down, `stderr` is NaN and `remark` says why."""
+
+    value: float
+    stderr: float = math.nan
+    remark: str = ""
+
+    def __str__(self) -> str:
+        """
+        >>> str(Learned(122.876, 12.8)), str(Learned(1, remark="no effect"))
+        ('122.876 ± 13', '1 (no effect)')
+        """
+        spread = "" if math.isnan(self.stderr) else f" ± {float(f'{self.stderr:.2g}'):g}"
+        return f"{self.value:g}{spread}{self.remark and f' ({self.remark})'}"
+
+
+@dataclass(frozen=True)
+class Fit:
+    settings: dict[str, Any]  # the model's table, with what was learned in its place
+    learned: dict[str, Learned]  # by place in that table
+    rows: int
+    outliers: int = 0  # rows that were set aside
+    log_likelihood: float = math.nan
+
+    def summary(self) -> str:
+        facts = [f"Fitted to {self.rows:,} rows"]
+        if self.outliers:
+            facts.append(f"{self.outliers:,} set aside as outliers")
+        if not math.isnan(self.log_likelihood):
+            facts.append(f"log-likelihood {self.log_likelihood:.2f}")
+        lines = (f"  {name} = {learned}" for name, learned in self.learned.items())
+        return "\n".join([", ".join(facts), *lines])
+
+
+def rounded(value: float, stderr: float = math.nan) -> float:
+    """Five digits, or more if the standard error calls for them.
+
+    >>> rounded(122.87634, 12.8), rounded(0.123456789, 1e-6)
+    (122.88, 0.12345679)
+    """
+    sharp = 0 < stderr < abs(value)
+    digits = max(5, int(math.log10(abs(value) / stderr)) + 3) if sharp else 5
+    return float(f"{value:.{digits}g}")
