@@ -11,7 +11,7 @@ import polars as pl
 import simdkalman
 from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
 
-from benchmarks.measure import best_times, report
+from benchmarks.measure import compare
 from streamest import KalmanFilter, estimate
 
 jax.config.update("jax_enable_x64", True)
@@ -69,17 +69,6 @@ class Problem:
         model["selection"], model["obs_cov"] = np.eye(self.n), np.eye(self.m)
         model.initialize_known(np.zeros(self.n), self.first_P)
         return model
-
-
-def compare(case, contenders, rows, target, repeats=5, tolerance=1e-6):
-    """Each contender returns an estimate. Reports our lead over the fastest of the others."""
-    answers = {name: np.ravel(work()) for name, work in contenders.items()}
-    for name, answer in answers.items():
-        np.testing.assert_allclose(answer, answers["ours"], rtol=0, atol=tolerance, err_msg=name)
-    times = best_times(contenders, repeats)
-    ours, peer = times.pop("ours"), min(times, key=times.get)
-    note = f"{ours / rows * 1e6:.3f} µs a row; {peer} {times[peer] / rows * 1e6:.3f}"
-    report(case, times[peer] / ours, at_least=target, note=note)
 
 
 def one_at_a_time(states, recursion):
@@ -145,8 +134,8 @@ def smoothing(states):
     compare(f"smooth, {states} states", contenders, len(problem.z), 2)
 
 
-def many_short_series(series=10_000, length=30):
-    problem = Problem.random(2, series * length)
+def many_short_series(states, series=10_000, length=30):
+    problem = Problem.random(states, series * length)
     frame = problem.frame.with_columns(id=(pl.int_range(pl.len()) // length).cast(pl.String))
     job = {"key": "id", "detail": "covariance", "kalman": problem.settings(False)}
     peer = simdkalman.KalmanFilter(problem.F, problem.Q, problem.H, 1.0)
@@ -154,13 +143,17 @@ def many_short_series(series=10_000, length=30):
 
     def on_simdkalman():
         z = problem.z.reshape(series, length)
-        return peer.compute(z, 0, np.zeros(2), problem.first_P, **options).filtered.states.mean[-1]
+        return peer.compute(
+            z, 0, np.zeros(states), problem.first_P, **options
+        ).filtered.states.mean[-1]
 
     contenders = {
         "ours": lambda: estimate(frame, job).select(problem.states).tail(length),
         "simdkalman": on_simdkalman,
     }
-    compare(f"estimate, {series:,} series of {length} rows", contenders, len(frame), 5)
+    compare(
+        f"estimate, {series:,} series of {length} rows, {states} states", contenders, len(frame), 5
+    )
 
 
 def run():
@@ -171,4 +164,5 @@ def run():
             in_a_batch(states, recursion)
     for states in 2, 4, 8, 16:
         smoothing(states)
-    many_short_series()
+    for states in 2, 3:
+        many_short_series(states)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 
 def best_times(
     contenders: Mapping[str, Callable[[], object]],
@@ -35,3 +37,14 @@ def report(
     if at_most is not None:
         verdict = f"{'meets' if figure <= at_most else 'MISSES'} <= {at_most:g}"
     print(f"{case:<58}{figure:>9.2f} {unit:<6}{verdict:<15}{note}", flush=True)
+
+
+def compare(case, contenders, rows, target, repeats=5, tolerance=1e-6):
+    """Each contender returns an estimate. Reports our lead over the fastest of the others."""
+    answers = {name: np.ravel(work()) for name, work in contenders.items()}
+    for name, answer in answers.items():
+        np.testing.assert_allclose(answer, answers["ours"], rtol=0, atol=tolerance, err_msg=name)
+    times = best_times(contenders, repeats)
+    ours, peer = times.pop("ours"), min(times, key=times.get)
+    note = f"{ours / rows * 1e6:.3f} µs a row; {peer} {times[peer] / rows * 1e6:.3f}"
+    report(case, times[peer] / ours, at_least=target, note=note)

@@ -44,7 +44,7 @@ def fit_forgetting(
         return round(1 - float(f"{1 / memory:.2g}"), 15)
 
     @functools.cache
-    def errors(value: float) -> Any:
+    def errors(value: float) -> np.ndarray:
         trial = build_model(kind, {**table, setting: value}, time=model.time, columns=model.known)
         found = Bank(trial, "prediction").filter(numbers, keys, times).table
         misses = [floats(numbers[name]) - floats(found[f"{name}_pred"]) for name in model.readings]
@@ -59,8 +59,8 @@ def fit_forgetting(
     def mean_squares(value: float) -> np.ndarray:
         # A forecast that a short memory cannot make must not count in its favour.
         misses = np.where(np.isnan(errors(value)), errors(longest), errors(value))
-        squares: np.ndarray = np.mean(misses**2, axis=1, where=judged)
-        return squares + 1e-300
+        squares: np.ndarray = np.mean(misses**2, axis=1, where=judged) + 1e-300
+        return squares
 
     def deviance(log_memory: float) -> float:
         ratios = mean_squares(value_for(math.exp(log_memory))) / mean_squares(longest)
