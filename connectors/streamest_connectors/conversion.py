@@ -55,6 +55,12 @@ class Converter:
         decimal: str | None = None,
         settled: dict[str, Any] | None = None,
     ) -> None:
+        for name in requested_names(request):
+            if name.startswith("^") and name.endswith("$"):  # polars takes it for a pattern
+                raise InputError(
+                    f"The column name {name!r} starts with ^ and ends with $, which no name may. "
+                    "Rename the column."
+                )
         self._request = request
         self._settled = copy.deepcopy(settled or {})
         self._numbers = NumberReader(missing, decimal, self._settled)
@@ -67,7 +73,7 @@ class Converter:
     def settle(self, sample: Cells, delimiter: str | None) -> None:
         """Learn from the first rows how numbers and times are written."""
         frame = self._stripped(sample.frame)
-        self._numbers.settle(frame.select(self._request.numbers), delimiter)
+        self._numbers.settle([frame[name] for name in self._request.numbers], delimiter)
         if self._times:
             self._times.settle(frame)
 

@@ -55,7 +55,7 @@ class NumberReader:
         self._marks: dict[str, str] = settled.setdefault("marks", {})
         self._settled = settled
 
-    def settle(self, sample: pl.DataFrame, delimiter: str | None) -> None:
+    def settle(self, sample: Sequence[pl.Series], delimiter: str | None) -> None:
         """Take the decimal marks from the first rows, where one column can speak for another."""
         texts = [_tidy(column) for column in sample if column.dtype == pl.String]
         evident = {text.name: mark for text in texts if (mark := _evident_mark(text))}

@@ -20,7 +20,8 @@ class WorkbookStream:
             import openpyxl
         except ImportError:
             raise InputError(
-                f"{path} is an Excel workbook. To read it, install the extra: streamest[xlsx]."
+                f"{path} is an Excel workbook, which needs the xlsx extra. "
+                'In streamest\'s checkout, run: pip install ".[xlsx]"'
             ) from None
         self._path = path
         self._file = path.open("rb")

@@ -47,6 +47,20 @@ def test_every_form_of_a_table_gives_the_clean_estimates(tmp_path_factory, form,
     assert (estimates, rejects) == ([(k, t, float(x), float(y)) for k, t, x, y in TABLE], [])
 
 
+@pytest.mark.parametrize("role", ["key", "time", "reading"])
+def test_a_star_is_just_a_name(save, tmp_path, role):
+    names = {"key": "k", "time": "t", "reading": "x"} | {role: "*"}
+    save(",".join(names.values()) + '\na,1,"1,5"\na,never,2\n,2,NA\na,3,"2,5"\n', "in.csv")
+    kalman = level(measure={names["reading"]: {"of": "s", "std": 1}})
+    table, rejects = run(tmp_path, key=names["key"], time=names["time"], kalman=kalman)
+    assert (floats(table["s"]), len(rejects)) == (pytest.approx([1.5, 2]), 2)
+
+
+def test_a_name_that_reads_as_a_pattern_is_refused(save, tmp_path):
+    save("^(a$,x\na,1\n", "in.csv")
+    assert "Rename the column" in refusal("run", job_for(tmp_path, key="^(a$"))
+
+
 def test_copied_text_is_no_formula(save, tmp_path):
     save("key,x,note\n=1+1,1,@A1\n-1,2,+cmd\n", "in.csv")
     table, _ = run(tmp_path, key="key", keep="note")
