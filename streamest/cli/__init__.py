@@ -13,7 +13,7 @@ import click
 from streamest.cli import logs
 from streamest.errors import UserError
 
-COMMANDS = ("init", "run", "smooth", "check", "fit", "simulate", "state")
+COMMANDS = ("init", "run", "smooth", "check", "report", "fit", "simulate", "state")
 
 
 class _Commands(click.Group):

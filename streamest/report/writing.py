@@ -1,0 +1,65 @@
+"""Writes a job's report: the page, or one of its figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from streamest.errors import UserError
+from streamest.pipeline.job import Job
+from streamest.pipeline.protection import refuse_to_replace_input
+from streamest.pipeline.tally import Tally
+from streamest.report import canvas
+from streamest.report.checks import draw_autocorrelation, draw_nis
+from streamest.report.findings import Findings, gather
+from streamest.report.page import page_of
+from streamest.report.series import draw_series
+from streamest.report.subjects import Subjects
+from streamest.report.tracks import draw_tracks
+
+_MARKS = (f'"generator" content="{canvas.SIGNATURE}"', f"Software\0{canvas.SIGNATURE}")
+
+
+def default_path(job: Job, figure: str | None) -> Path:
+    """Beside the job's output if that is a file, and else beside the job."""
+    beside = (*job.places.output_files, job.path or Path("job"))[0]
+    return beside.with_suffix(f".{figure}.png" if figure else ".report.html")
+
+
+def write_report(
+    job: Job,
+    path: Path,
+    tally: Tally,
+    *,
+    figure: str | None = None,
+    keys: Sequence[str] = (),
+    rows: int | None = None,
+    replace: bool = False,
+) -> None:
+    """An earlier report is replaced, and any other file only with `replace`."""
+    is_page = path.suffix.lower() in (".html", ".htm")
+    if path.suffix.lower() != ".png" and (figure or not is_page):
+        raise UserError(f"End the name {path} in .html for the page, or .png for one figure.")
+    if figure == "tracks" and Subjects(job.plan().model).plane is None:
+        raise UserError("Tracks need a position: lat and lon, or states called x and y.")
+    refuse_to_replace_input(job, [path])
+    if path.exists() and not replace and not _is_report(path):
+        raise UserError(f"{path} exists and is not a report. Replace it with --restart.")
+    findings = gather(job, tally, keys, rows)
+    content = page_of(findings) if is_page else _picture(findings, figure)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def _picture(findings: Findings, figure: str | None) -> bytes:
+    figures = {
+        "tracks": lambda: draw_tracks(findings, findings.tracks),
+        "estimates": lambda: draw_series(findings, next(iter(findings.details))),
+        "nis": lambda: draw_nis(findings),
+        "autocorrelation": lambda: draw_autocorrelation(findings),
+    }
+    return canvas.png_of(figures[figure or ("tracks" if findings.tracks else "estimates")])
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(256)
+    return any(mark.encode() in start for mark in _MARKS)
