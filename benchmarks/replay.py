@@ -63,6 +63,7 @@ def speed_and_memory(folder: Path, start_up: Cost) -> None:
     short, long = replay(tenth, repeats=3), replay(whole, repeats=2)
     seconds = long.seconds - start_up.seconds
     report("10 million rows, 10,000 keys: after start-up", seconds / ROWS * 1e6, "µs/row")
+    report("  CPU time", (long.cpu_seconds - start_up.cpu_seconds) / ROWS * 1e6, "µs/row")
     report("  peak memory", long.peak_bytes / 1e6, "MB", at_most=500)
     report(
         "  time against polars reading, writing and syncing",

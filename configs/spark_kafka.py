@@ -1,9 +1,6 @@
-"""Tracks a fleet from a Kafka topic into Parquet files on Spark, exactly once. To try it:
+"""Tracks a fleet from a Kafka topic into Parquet files on Spark, exactly once.
 
-make broker                                          # in one terminal
-streamest simulate configs/kafka.toml --partitions 4
-spark-submit --packages org.apache.spark:spark-sql-kafka-0-10_2.13:SPARK_VERSION \\
-    configs/spark_kafka.py configs/kafka.toml out/tracks --until-end
+docs/scaling.md has the spark-submit command that runs it.
 """
 
 import argparse

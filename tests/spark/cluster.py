@@ -33,6 +33,7 @@ def session(folder, settings, megabytes=1024):
 
     usual = {
         "spark.master": f"local-cluster[2,1,{megabytes}]",
+        "spark.cores.max": "2",
         "spark.executor.memory": f"{megabytes}m",
         "spark.scheduler.minRegisteredResourcesRatio": "1",
         "spark.scheduler.maxRegisteredResourcesWaitingTime": "300s",
