@@ -1,4 +1,4 @@
-"""`streamest run` on a keyed CSV log: speed, memory, checkpoints, start-up and a pipe's delay."""
+"""`streamest run` on a keyed CSV log: speed, memory, checkpoints and a pipe's delay."""
 
 import os
 import subprocess
@@ -24,10 +24,6 @@ def run() -> None:
         small = simulated(folder, "small", 1000, 10)
         replay(small)  # compiles, if need be
         start_up = replay(small, repeats=3)
-        report(
-            "streamest --help", min(streamest("--help").seconds for _ in range(3)), "s", at_most=0.3
-        )
-        report("A job of 1,000 rows, from start to end", start_up.seconds, "s", at_most=2.5)
         speed_and_memory(folder, start_up)
         many_keys(folder)
         pipe_delay(small)

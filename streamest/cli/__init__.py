@@ -3,6 +3,8 @@
 Each module defines `command`, and imports the pipeline only inside it, so that help is instant.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -58,3 +60,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="streamest")
 def main() -> None:
     """Turn noisy sensor streams into state estimates with honest uncertainty."""
+    # Imports and messages make many objects and little garbage, so collecting seldom saves time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)

@@ -1,5 +1,4 @@
 import contextlib
-import gc
 import re
 
 import click
@@ -48,8 +47,6 @@ def command(
     from streamest.pipeline.job import load_job
     from streamest.pipeline.run import run_job
 
-    # Messages are many short-lived objects without cycles, which the collector need not walk.
-    gc.set_threshold(200_000)
     loaded = load_job(job, input=input, output=output)
     with (
         console.watched(quiet, loaded.places.output.path == "-") as tally,

@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.kafka.broker import Cluster, missing_tools
@@ -10,6 +12,16 @@ def cluster(tmp_path_factory):
         pytest.skip(f"a real Kafka broker needs Java 17 and Maven; not found: {', '.join(missing)}")
     with Cluster(tmp_path_factory.mktemp("kafka")) as cluster:
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def deadline():
+    """A job rides out any outage, so a fault could otherwise keep a test waiting for ever."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("timed out"))
+    signal.alarm(600)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture(params=CLIENTS)

@@ -1,4 +1,5 @@
 import json
+import time
 
 import polars as pl
 import pytest
@@ -73,7 +74,8 @@ def test_bad_messages_are_rejected_and_the_job_goes_on(rig):
 
 def test_nested_fields_and_the_messages_own_key_and_timestamp(rig):
     rig.create(rig.source, 2)
-    for stamp, depth in ((1_900_000_000_000, 1), (1_900_000_002_000, 5)):
+    now = time.time_ns() // 10**6
+    for stamp, depth in ((now - 2000, 1), (now, 5)):
         rig.produce([("tank", json.dumps({"probe": {"depth": depth}}))], timestamp=stamp)
     model = {"motion": "constant_velocity", "drift": 0, "measure": {"probe.depth": 1}}
     rig.job(key="kafka.key", time="kafka.timestamp", kalman=model)

@@ -46,7 +46,13 @@ _LOG.addHandler(logging.NullHandler())
 def _translated(*harmless: int) -> Iterator[None]:
     try:
         yield
-    except KafkaException as error:
+    except (KafkaException, SystemError) as raised:
+        # The library wraps a fatal error in a SystemError if it has callbacks still to serve.
+        error: BaseException | None = raised
+        while isinstance(error, SystemError):
+            error = error.__cause__
+        if not isinstance(error, KafkaException):
+            raise
         code = error.args[0].code()
         if code not in harmless:
             raise client.failure(_PROTOCOL_CODES.get(code, code), error.args[0].str()) from error

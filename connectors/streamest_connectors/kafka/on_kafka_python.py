@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import threading
 import time
 import uuid
@@ -46,7 +47,10 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except errors.KafkaError as error:
-        raise client.failure(getattr(error, "errno", None), str(error)) from error
+        # A producer that has failed wraps the cause in a general error, or only quotes it.
+        text = " ".join(map(str, error.args)) if type(error) is errors.KafkaError else str(error)
+        code = re.search(r"\[Error (\d+)\]", text)
+        raise client.failure(int(code[1]) if code else None, text) from error
 
 
 def _watched(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Result:
