@@ -62,11 +62,6 @@ def _listed(partitions: Iterable[Partition]) -> list[Any]:
     return [TopicPartition(*partition) for partition in partitions]
 
 
-def _answer(futures: Mapping[Any, Any]) -> Any:
-    (future,) = futures.values()
-    return future.result()
-
-
 class Client:
     def __init__(self, servers: str, options: KafkaOptions) -> None:
         self._timeout = options.timeout
@@ -111,13 +106,17 @@ class Client:
                 break
         raise problem
 
-    def _ask(self, request: str, subject: object, **settings: object) -> Any:
+    def _ask(self, request: str, subject: object, **settings: object) -> dict[Any, Any]:
+        """The answer on each subject."""
         self._admin.poll(0)  # or its log would pile up
-        return getattr(self._admin, request)(subject, request_timeout=REQUEST_SECONDS, **settings)
+        futures = getattr(self._admin, request)(
+            subject, request_timeout=REQUEST_SECONDS, **settings
+        )
+        return {asked: future.result() for asked, future in futures.items()}
 
     def topic(self, name: str) -> Topic | None:
         with _translated(KafkaError.UNKNOWN_TOPIC_OR_PART):
-            found = _answer(self._ask("describe_topics", TopicCollection([name])))
+            found = self._ask("describe_topics", TopicCollection([name]))[name]
             halves = (
                 found.topic_id.get_most_significant_bits(),
                 found.topic_id.get_least_significant_bits(),
@@ -127,21 +126,21 @@ class Client:
 
     def cleanup_policy(self, name: str) -> str:
         with _translated():
-            found = _answer(self._ask("describe_configs", [ConfigResource("topic", name)]))
+            (found,) = self._ask("describe_configs", [ConfigResource("topic", name)]).values()
         return str(found["cleanup.policy"].value)
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
         with _translated(KafkaError.TOPIC_ALREADY_EXISTS):
-            _answer(self._ask("create_topics", [NewTopic(name, partitions, config=dict(config))]))
+            self._ask("create_topics", [NewTopic(name, partitions, config=dict(config))])
 
     def delete_topic(self, name: str) -> None:
         with _translated():
-            _answer(self._ask("delete_topics", [name]))
+            self._ask("delete_topics", [name])
 
     def delete_group(self, name: str) -> bool:
         with _translated(KafkaError.NON_EMPTY_GROUP):
             try:
-                _answer(self._ask("delete_consumer_groups", [name]))
+                self._ask("delete_consumer_groups", [name])
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
                     raise
@@ -153,10 +152,15 @@ class Client:
         level = (
             IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         )
-        with _translated():
-            wanted = dict.fromkeys(_listed(partitions), spec)
-            found = self._ask("list_offsets", wanted, isolation_level=level)
-            return {(at.topic, at.partition): it.result().offset for at, it in found.items()}
+        wanted = dict.fromkeys(_listed(partitions), spec)
+        try:
+            with _translated():
+                found = self._ask("list_offsets", wanted, isolation_level=level)
+        except Outage:
+            # It would go on asking the leaders that it knew before the outage.
+            self._admin = AdminClient(self._common)
+            raise
+        return {(at.topic, at.partition): it.offset for at, it in found.items()}
 
     def reader(self, offsets: Mapping[Partition, int]) -> "Reader":
         # librdkafka insists on a group's name. A reader never joins it or commits to it.
