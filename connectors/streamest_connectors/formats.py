@@ -3,7 +3,7 @@
 import io
 import math
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import polars as pl
 
@@ -41,13 +41,17 @@ def encode_csv(frame: pl.DataFrame, header: bool = True) -> bytes:
     >>> encode_csv(pl.DataFrame({"key": ["=1+1", "-1"], "x": [0.1, float("nan")]}))
     b"key,x\\n'=1+1,0.1\\n-1,\\n"
     """
-    frame = pl.DataFrame([_inert(_as_cell(column)) for column in _without_nan(frame)])
     buffer = io.BytesIO()
+    write_csv(frame, buffer, header)
+    return buffer.getvalue()
+
+
+def write_csv(frame: pl.DataFrame, file: IO[bytes], header: bool) -> None:
+    frame = pl.DataFrame([_inert(_as_cell(column)) for column in _without_nan(frame)])
     if header:
         names = _inert(pl.Series(frame.columns, dtype=pl.String))
-        names.to_frame().transpose().write_csv(buffer, include_header=False)
-    frame.write_csv(buffer, include_header=False)
-    return buffer.getvalue()
+        names.to_frame().transpose().write_csv(file, include_header=False)
+    frame.write_csv(file, include_header=False, batch_size=8192)
 
 
 def encode_jsonl(frame: pl.DataFrame) -> bytes:

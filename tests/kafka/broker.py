@@ -49,8 +49,8 @@ def free_ports(count):
 class Cluster:
     """One or more nodes. Each has a plain listener and one for SASL over TLS."""
 
-    def __init__(self, folder, nodes=1, port=None):
-        self.folder = Path(folder)
+    def __init__(self, folder, nodes=1, port=None, sweep_ms=250):
+        self.folder, self.sweep_ms = Path(folder), sweep_ms
         ports = free_ports(3 * nodes)
         self.ports, self.secure_ports, self.controller_ports = ports[::3], ports[1::3], ports[2::3]
         self.ports[0] = port or self.ports[0]
@@ -147,7 +147,7 @@ class Cluster:
             # Short waits, so that a killed worker or node is noticed within a test's patience.
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 250,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": self.sweep_ms,
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 4000,
             "log.cleaner.backoff.ms": 500,

@@ -14,6 +14,13 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def mortal_cluster(cluster, tmp_path_factory):
+    """One to kill. A lone broker that times out a transaction as it starts can leave it hanging."""
+    with Cluster(tmp_path_factory.mktemp("kafka"), sweep_ms=3_600_000) as cluster:
+        yield cluster
+
+
 @pytest.fixture(autouse=True)
 def deadline():
     """A job rides out any outage, so a fault could otherwise keep a test waiting for ever."""

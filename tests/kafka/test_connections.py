@@ -56,7 +56,8 @@ def test_no_broker_is_a_clear_error(tmp_path):
             assert "No Kafka broker answered at 127.0.0.1" in finish(process, status=1)
 
 
-def test_metrics_show_the_lag_and_health_shows_an_outage(cluster, tmp_path_factory):
+def test_metrics_show_the_lag_and_health_shows_an_outage(mortal_cluster, tmp_path_factory):
+    cluster = mortal_cluster
     with contextlib.ExitStack() as stack:
         watchers = []
         for client, pairing in zip(CLIENTS, ("kafka-file", "kafka-kafka"), strict=True):

@@ -86,7 +86,8 @@ def test_a_second_process_on_a_file_shuts_out_the_first(rig):
     assert rig.outcome() == expected
 
 
-def test_every_pairing_rides_out_a_broker_restart(cluster, tmp_path_factory):
+def test_every_pairing_rides_out_a_broker_restart(mortal_cluster, tmp_path_factory):
+    cluster = mortal_cluster
     with contextlib.ExitStack() as stack:
         cases = []
         for client in CLIENTS:

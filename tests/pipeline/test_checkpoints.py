@@ -70,7 +70,7 @@ def test_a_kill_before_the_first_commit_needs_no_restart(long_job, tmp_path):
     assert outputs(tmp_path) == expected
 
 
-@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.parquet"])
 def test_a_full_disk_loses_nothing(long_job, tmp_path, output):
     expected = undisturbed(write_job(tmp_path, output=output))
     message = finish(start("run", long_job, faults={"file_limit": 150_000}), status=1)

@@ -306,7 +306,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 class Writer:
     def __init__(self, producer: Any, seconds: float) -> None:
         self._producer = producer
-        self._seconds = seconds
+        self._seconds, self._patience = seconds, min(seconds, REQUEST_SECONDS)
         self._sends: list[Any] = []
         self._open = False
         try:
@@ -339,11 +339,11 @@ class Writer:
     def send_offsets(self, offsets: Mapping[Partition, int], generation: object) -> None:
         marks = {TopicPartition(*at): OffsetAndMetadata(offset) for at, offset in offsets.items()}
         _watched(
-            lambda: self._producer.send_offsets_to_transaction(marks, generation), self._seconds
+            lambda: self._producer.send_offsets_to_transaction(marks, generation), self._patience
         )
 
     def commit(self) -> None:
-        _watched(self._producer.commit_transaction, self._seconds)
+        _watched(self._producer.commit_transaction, self._patience)
         self._open = False
 
     def close(self) -> None:

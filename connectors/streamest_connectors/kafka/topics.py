@@ -73,4 +73,7 @@ def read_ranges(
             if now != reached:
                 reached, moved_at = now, time.monotonic()
             elif time.monotonic() - moved_at > _STALL_SECONDS:
-                raise Outage(f"Reading {next(iter(starts))[0]!r} stalled for {_STALL_SECONDS} s.")
+                raise Outage(
+                    f"Reading {next(iter(starts))[0]!r} stalled for {_STALL_SECONDS} s. If this "
+                    "goes on, `kafka-transactions.sh find-hanging` may show the cause."
+                )

@@ -64,13 +64,18 @@ class AppendFile:
             os.truncate(self.path, length)
 
     def append(self, data: bytes | bytearray | memoryview) -> None:
-        if not data:
-            return
+        if data:
+            with self.appending() as file:
+                file.write(data)
+
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[IO[bytes]]:
+        """The file itself, for a library that writes to it faster than to memory."""
         with named_in_errors(self.path):
             self._file = self._file or self.path.open("ab")
-            self._file.write(data)
+            yield self._file
             self._file.flush()
-        self.length += len(data)
+            self.length = os.fstat(self._file.fileno()).st_size
         self._unsynced = True
 
     def sync(self) -> None:

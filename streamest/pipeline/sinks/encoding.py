@@ -1,14 +1,20 @@
 """Rows and rejects as bytes."""
 
+from typing import IO
+
 import msgspec
 import polars as pl
 
 from streamest_connectors.batch import Reject
-from streamest_connectors.formats import encode_csv, encode_jsonl
+from streamest_connectors.formats import encode_csv, encode_jsonl, write_csv
 
 
 def encode_table(table: pl.DataFrame, format: str | None, first: bool) -> bytes:
     return encode_csv(table, header=first) if format == "csv" else encode_jsonl(table)
+
+
+def write_table(file: IO[bytes], table: pl.DataFrame, format: str | None, first: bool) -> None:
+    write_csv(table, file, header=first) if format == "csv" else table.write_ndjson(file)
 
 
 def encode_messages(table: pl.DataFrame) -> list[bytes]:

@@ -18,7 +18,7 @@ from streamest.pipeline.sinks.checkpoints import (
     Manifest,
     sync_folder,
 )
-from streamest.pipeline.sinks.encoding import encode_rejects, encode_table
+from streamest.pipeline.sinks.encoding import encode_rejects, write_table
 
 _RESTART = "Use --restart to replace it, or choose another output."
 
@@ -108,7 +108,8 @@ class FileSink(Sink):
             if self._format == "parquet":
                 parquet.stage(self._output, rows.table)
             else:
-                self._output.append(encode_table(rows.table, self._format, not self._output.length))
+                with self._output.appending() as file:
+                    write_table(file, rows.table, self._format, first=not self._output.length)
             self._rejects.append(encode_rejects(rows.rejects))
 
     def write_state(self, checkpoint: Checkpoint) -> None:
