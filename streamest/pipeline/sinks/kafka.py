@@ -125,6 +125,7 @@ class GroupSink(_KafkaSink):
         super().claim()
         self._member = self._member or self._client.member(self._places.group, self._topics)
         if (assigned := self._member.join()) is None:
+            self._client.topic(self._state.name)  # tells an outage from a slow rebalance
             return None
         # Should there be new partitions, the source refuses to go on before it reads any.
         self._claimed = [number for number in assigned if number in self.partitions]
