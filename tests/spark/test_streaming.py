@@ -92,3 +92,23 @@ def test_refusals(stream, on_spark):
         on_spark.smooth(stream.source(), JOBS["kalman"])
     with pytest.raises(Exception, match='Set time_unit = "ms"'):
         stream.run(JOBS["kalman"])
+
+
+def test_a_stream_breaks_ties_as_a_batch_does(stream, spark, on_spark):
+    random = np.random.default_rng(0)
+    choices = {
+        "id": ["a", "A", None],
+        "t": [-1.0, 0.0, 1.0, None],
+        "x": [-2.0, 1.0, 5.0, float("inf"), float("nan"), None],
+        "note": ["", "Z", "z", "é", "\uffee", "😀", None],
+    }
+    columns = {
+        name: pl.Series(it)[random.integers(len(it), size=400)] for name, it in choices.items()
+    }
+    frame = pl.DataFrame(columns).with_row_index("n")
+    job = KEYED | {"kalman": MEAN, "keep": ["note", "n"]}
+    stream.add(frame.cast({"n": pl.Int64}))
+    batch = on_spark.estimate(spark.read.parquet(str(stream.folder / "arrivals")), job)
+    found = stream.run(job)
+    assert len(found) == len(frame)
+    assert_same(found, collected(batch), by="n")
