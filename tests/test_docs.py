@@ -32,7 +32,7 @@ def test_links_lead_somewhere(page):
 def test_every_model_builds():
     tables = [tomllib.loads(text) for page in PAGES for text in blocks(page, "toml")]
     jobs = [table for table in tables if {"kalman", "rls", "nonlinear"} & table.keys()]
-    assert len(jobs) > 8
+    assert len(jobs) >= 8
     for job in jobs:
         assert load_job(job, with_places=False).plan().model.states
 

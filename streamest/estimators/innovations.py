@@ -12,6 +12,8 @@ from streamest.kernels import rows
 from streamest.kernels.kalman.plan import KalmanPlan
 from streamest.models.kalman.model import KalmanModel
 
+_NOT_APPLIED = ("late", "rejected")
+
 
 @dataclass(frozen=True)
 class LastRow:
@@ -35,11 +37,16 @@ def spread_over_states(model: KalmanModel, by_block: np.ndarray) -> np.ndarray:
     return full.reshape(count, -1)
 
 
+def outcome(plan: KalmanPlan) -> tuple[str, float]:
+    status = STATUSES[min(int(plan.read("status")), rows.NO_INPUT)]
+    return status, np.nan if status in _NOT_APPLIED else plan.read("nis")
+
+
 def last_row(model: KalmanModel, plan: KalmanPlan) -> LastRow:
     """With residuals r = M v for the independent innovations v: S = M var(v) Mᵀ, and K = k M⁻¹."""
-    status = int(plan.read("status"))
-    last = LastRow.empty(model, STATUSES[min(status, rows.NO_INPUT)])
-    if status == rows.LATE or status >= rows.NO_INPUT:
+    status, nis = outcome(plan)
+    last = LastRow.empty(model, status)
+    if status in _NOT_APPLIED:
         return last
     count, residuals = len(model.readings), plan.array("residuals")
     used = ~np.isnan(residuals)
@@ -51,11 +58,11 @@ def last_row(model: KalmanModel, plan: KalmanPlan) -> LastRow:
         factor[np.tril_indices(count)] = plan.array("sensor_factor")
         np.fill_diagonal(factor, 1.0)
         mixing = factor.T[np.ix_(used, used)] @ mixing
-    if status != rows.OUTLIER:
+    if status != "outlier":
         last.gain[:, used] = np.linalg.solve(mixing.T, gains.T).T
     variances = np.nan_to_num(plan.array("variances")[used], posinf=0.0)
     last.innovation_covariance[np.ix_(used, used)] = mixing * variances @ mixing.T
     undetermined = np.isnan(plan.array("expected"))
     last.innovation_covariance[undetermined] = last.innovation_covariance[:, undetermined] = np.nan
     last.innovation[~undetermined] = residuals[~undetermined]
-    return replace(last, nis=plan.read("nis"))
+    return replace(last, nis=nis)

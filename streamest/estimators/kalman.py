@@ -108,8 +108,7 @@ class KalmanFilter(base.MultiTargetRegressor):
         A row without its time or an input raises `UserError`, and changes nothing.
         """
         tracker = self._tracker
-        tracker.write(x, y)
-        if (status := tracker.advance()) >= NO_INPUT:
+        if (status := tracker.learn(x, y)) >= NO_INPUT:
             self._tracker = tracker.knowing(x.keys())
             if self._tracker is tracker:
                 tracker.refuse(status)
@@ -182,11 +181,11 @@ class KalmanFilter(base.MultiTargetRegressor):
 
     @property
     def state(self) -> dict[str, float]:
-        return self._tracker.estimate()[0]
+        return self._tracker.mean()
 
     @property
     def covariance(self) -> np.ndarray:
-        return self._tracker.estimate()[1]
+        return self._tracker.covariance()
 
     @property
     def log_likelihood(self) -> float:
@@ -200,12 +199,12 @@ class KalmanFilter(base.MultiTargetRegressor):
     @property
     def status(self) -> str | None:
         """Of the last row: ok, missing, outlier, late, reset or rejected."""
-        return self._tracker.last_row().status
+        return self._tracker.outcome()[0]
 
     @property
     def nis(self) -> float:
         """The last row's normalised innovation squared."""
-        return self._tracker.last_row().nis
+        return self._tracker.outcome()[1]
 
     @property
     def innovation(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One Kalman filter's state, fed a sample at a time and read back as Python values."""
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.estimators.innovations import LastRow, last_row, spread_over_states
-from streamest.estimators.samples import sample_writer
+from streamest.estimators.innovations import LastRow, last_row, outcome, spread_over_states
+from streamest.estimators.samples import sample_taker
 from streamest.estimators.single import Single
 from streamest.kernels import rows
 from streamest.kernels.compiler import entry
@@ -40,8 +41,8 @@ class Tracker(Single):
     ) -> None:
         super().__init__(model, state)
         self.plan.set(status=-1)
-        self.write = sample_writer(model, self.row)
-        self.advance = functools.partial(entry(rows.step_one), self.plan.address)
+        self.learn = sample_taker(model, self.plan, entry(rows.step_one))
+        self._address = self.state.ctypes.data
         self._restored = last or LastRow.empty(model, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,16 +64,24 @@ class Tracker(Single):
     def last_row(self) -> LastRow:
         return self._restored if self.plan.read("status") < 0 else last_row(self.model, self.plan)
 
-    def estimate(self) -> tuple[dict[str, float], np.ndarray]:
-        """The state by name, and its covariance. Before any row, these are the prior."""
+    def outcome(self) -> tuple[str | None, float]:
+        """The last row's status and NIS, which need none of the arithmetic of `last_row`."""
+        if self.plan.read("status") < 0:
+            return self._restored.status, self._restored.nis
+        return outcome(self.plan)
+
+    def mean(self) -> dict[str, float]:
+        """The state by name. Before any row, this and the covariance are the prior's."""
         if self.state[rows.STARTED]:
-            return self._describe(self.state)
+            return self._ahead.mean_at(self._address)
+        values = self.model.prior[0].tolist() if self.model.prior else itertools.repeat(math.nan)
+        return dict(zip(self.model.states, values, strict=False))
+
+    def covariance(self) -> np.ndarray:
+        if self.state[rows.STARTED]:
+            return self._ahead.covariance_at(self._address)
         count = len(self.model.states)
-        mean, covariance = self.model.prior or (
-            np.full(count, np.nan),
-            np.full((count, count), np.nan),
-        )
-        return dict(zip(self.model.states, mean.tolist(), strict=True)), covariance.copy()
+        return self.model.prior[1].copy() if self.model.prior else np.full((count, count), np.nan)
 
     def log_likelihood(self) -> float:
         deviance, product = self.state[ESTIMATE + DEVIANCE], self.state[ESTIMATE + PRODUCT]
@@ -94,10 +103,9 @@ class Tracker(Single):
     def preview(self, x: Mapping[Any, Any], y: Mapping[Any, Any]) -> tuple[float, dict[str, float]]:
         twin = self._twin
         twin.state[:] = self.state
-        twin.write(x, y)
-        if (status := twin.advance()) >= rows.NO_INPUT:
+        if (status := twin.learn(x, y)) >= rows.NO_INPUT:
             twin.refuse(status)
-        return math.nan if status == rows.LATE else twin.plan.read("nis"), twin.estimate()[0]
+        return twin.outcome()[1], twin.mean()
 
     def forecast(self, x: Mapping[Any, Any], horizon: float | None) -> Forecast:
         model, ahead, steps = self.model, self._ahead, 1
@@ -114,7 +122,8 @@ class Tracker(Single):
         count = len(readings)
         H = spread_over_states(model, ahead.plan.array("H"))
         noise = ahead.plan.array("R")[: count * count].reshape(count, count)
-        state, covariance = self._describe(ahead.plan.array("state"))
+        address = ahead.plan.array("state").ctypes.data
+        state, covariance = ahead.mean_at(address), ahead.covariance_at(address)
         spread = H @ np.nan_to_num(covariance) @ H.T + noise
         unknown = np.isnan(ahead.expected) | (H != 0) @ np.isnan(covariance.diagonal())
         spread[unknown] = spread[:, unknown] = np.nan
@@ -127,14 +136,6 @@ class Tracker(Single):
     @functools.cached_property
     def _ahead(self) -> "_Ahead":
         return _Ahead(self.model, allow_forecasts(self.model, self.plan))
-
-    def _describe(self, state: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
-        ahead, count = self._ahead, len(self.model.states)
-        ahead.describe(state)
-        values = ahead.out[1 + len(self.model.readings) :]
-        covariance = np.diag(values[count : 2 * count] ** 2)
-        covariance[ahead.pairs] = covariance.T[ahead.pairs] = values[2 * count :]
-        return dict(zip(self.model.states, values[:count].tolist(), strict=True)), covariance
 
 
 @dataclass
@@ -155,11 +156,25 @@ class _Ahead:
     def __init__(self, model: KalmanModel, plan: KalmanPlan) -> None:
         count, readings = len(model.states), len(model.readings)
         self.plan, self.row, self.peek = plan, plan.array("row"), entry(report.peek)
-        self.write = sample_writer(model, self.row)
+        self.write = sample_taker(model, plan, then=int)
         self.no_readings = dict.fromkeys(model.readings, math.nan)
-        self.out = np.zeros(1 + readings + count * (count + 3) // 2)
-        self.expected, self.pairs = self.out[1 : 1 + readings], np.triu_indices(count, 1)
-        plan.set(out=self.out)
+        self._out = np.zeros(1 + readings + count * (count + 3) // 2)
+        plan.set(out=self._out)
+        first = 1 + readings
+        self.expected, self._means = self._out[1:first], self._out[first : first + count]
+        self._names = model.states
+        self._report = functools.partial(entry(report.report_on), plan.address)
+        # Where in a report each entry of the covariance is. On the diagonal, it is a deviation.
+        self._places = np.diag(first + count + np.arange(count))
+        pairs = np.triu_indices(count, 1)
+        self._places[pairs] = self._places.T[pairs] = np.arange(first + 2 * count, len(self._out))
+        self._deviations = self._out[first + count : first + 2 * count]
 
-    def describe(self, state: np.ndarray) -> None:
-        entry(report.report_fully)(self.plan.address, state.ctypes.data)
+    def mean_at(self, address: int) -> dict[str, float]:
+        self._report(address, rows.STATE)
+        return dict(zip(self._names, self._means.tolist(), strict=False))
+
+    def covariance_at(self, address: int) -> np.ndarray:
+        self._report(address, rows.COVARIANCE)
+        np.square(self._deviations, self._deviations)
+        return self._out.take(self._places)

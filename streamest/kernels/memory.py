@@ -60,9 +60,14 @@ class Plan:
     """
 
     fields: ClassVar[dict[str, Any]] = {}
+    _cells: ClassVar[dict[str, tuple[struct.Struct, int]]]  # each field's format and offset
 
     def __init_subclass__(cls) -> None:
         cls.fields = cls.fields | inspect.get_annotations(cls)
+        cls._cells = {
+            name: (struct.Struct("d" if kind is float else "q"), 8 * index)
+            for index, (name, kind) in enumerate(cls.fields.items())
+        }
 
     def __init__(self, **values: Any) -> None:
         self._memory = np.zeros(len(self.fields), np.int64)
@@ -71,16 +76,14 @@ class Plan:
 
     def set(self, **values: Any) -> None:
         """Write fields, both for Python and for kernels."""
-        names = list(self.fields)
         for name, value in values.items():
             kind, raw = self.fields[name], value
-            if kind in (Floats, Ints):
+            if kind is Floats or kind is Ints:
                 if value.dtype != (float if kind is Floats else int) or not value.flags.forc:
                     raise TypeError(f"{name} must be a contiguous array of {kind.__name__}")
                 raw = value.ctypes.data
-            struct.pack_into(
-                "d" if kind is float else "q", self._memory.data, 8 * names.index(name), raw
-            )
+            cell, offset = self._cells[name]
+            cell.pack_into(self._memory.data, offset, raw)
             setattr(self, name, value)
 
     def link(self, name: str, plans: "Plan | Sequence[Plan]") -> None:
@@ -91,8 +94,8 @@ class Plan:
 
     def read(self, name: str) -> float:
         """A number as a kernel left it."""
-        values = self._memory.view(float) if self.fields[name] is float else self._memory
-        return float(values[list(self.fields).index(name)])
+        cell, offset = self._cells[name]
+        return float(cell.unpack_from(self._memory.data, offset)[0])
 
     def array(self, name: str) -> np.ndarray:
         """The array behind a pointer field."""
@@ -173,6 +176,7 @@ if TYPE_CHECKING:
 
     def call(routine: int, first: object, second: object) -> int: ...
     def stack(count: int) -> Floats: ...
+    def prefetch(place: Floats | Ints) -> None: ...
 
 else:
 
@@ -195,3 +199,15 @@ else:
                 return builder.alloca(ir.DoubleType(), max(1, count.literal_value))
 
         return numba_type(Floats)(count), emit
+
+    @intrinsic
+    def prefetch(_, place):
+        """Start fetching memory that will soon be written."""
+
+        def emit(context, builder, signature, args):
+            flags = [ir.IntType(32)(flag) for flag in (1, 3, 1)]  # to write, to keep, as data
+            given = [builder.bitcast(args[0], ir.IntType(8).as_pointer()), *flags]
+            shape = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+            builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape), given)
+
+        return types.void(place), emit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.memory import Floats, Ints, Plan, call, floats_at, pointer_cast
+from streamest.kernels.memory import Floats, Ints, Plan, call, floats_at, pointer_cast, prefetch
 from streamest.kernels.vectors import fill
 
 # What a step returns. From NO_INPUT on, the row is rejected and the state is as it was.
@@ -21,6 +21,9 @@ MOST_LATE_ROWS = 20
 
 # Keys are swept against the median time of a few rows, which no wild timestamp can move.
 SWEEP_SAMPLES, LEAST_SWEEP_ROWS = 9, 256
+
+# With many keys, waiting for a state to come from memory would cost more than its arithmetic.
+_KEYS_IN_CACHE, _ROWS_AHEAD = 1000, 4
 
 
 class RowPlan(Plan):
@@ -135,6 +138,11 @@ def filter_rows(plan_address: int, batch_address: int) -> int:
     """Apply each row to its key and report on it."""
     plan, batch = row_plan_at(plan_address), batch_plan_at(batch_address)
     for index in range(batch.rows):
+        if batch.keyed and batch.keys > _KEYS_IN_CACHE and index + _ROWS_AHEAD < batch.rows:
+            slot = batch.slots[index + _ROWS_AHEAD]
+            prefetch(batch.changed + slot)
+            for offset in range(0, min(plan.width, 64) + 7, 8):
+                prefetch(batch.states + (slot * plan.width + offset))
         report_row(plan, batch, step_row(plan, batch, index), index)
     return 0
 

@@ -80,6 +80,10 @@ class Model(ABC):
             )
         return names
 
+    def misses(self, reading: str, read: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Readings less their forecasts."""
+        return np.asarray(read - predicted)
+
     def extra_names(self, level: int) -> Sequence[str]:
         """The values that follow the usual ones in a report."""
         return ()

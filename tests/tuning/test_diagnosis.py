@@ -39,3 +39,10 @@ def test_coefficients_that_drift(tmp_path, forgetting, advised):
     rls = {"target": "y", "features": ["x"], "forgetting": forgetting}
     job = write_job(tmp_path, kalman=None, rls=rls, time=None, key=None)
     assert ("pick the forgetting" in streamest("run", job).stderr) == advised
+
+
+def test_an_angle_that_goes_round_and_round_is_no_lag(tmp_path):
+    wheel = {"motion": "constant_velocity", "drift": 1, "measure": {"a": {"std": 2, "angle": "deg"}}}
+    job = write_job(tmp_path, kalman=wheel)
+    streamest("simulate", job, "--rows", 3000)
+    assert "mean NIS" in streamest("run", job).stderr.splitlines()[-1]

@@ -123,10 +123,10 @@ def peek(plan_address: int, steps: int) -> int:
     return status
 
 
-def report_fully(plan_address: int, state_address: int) -> int:
-    """Report on any state at the greatest detail."""
+def report_on(plan_address: int, state_address: int, detail: int) -> int:
+    """Report on any state, at a detail other than the plan's own."""
     plan: KalmanPlan = kalman_plan_at(plan_address)
-    plan.detail = COVARIANCE
+    plan.detail = detail
     call(plan.report, plan, floats_at(state_address))
     plan.detail = PREDICTION
     return 0
