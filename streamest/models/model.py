@@ -80,9 +80,10 @@ class Model(ABC):
             )
         return names
 
-    def misses(self, reading: str, read: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Readings less their forecasts."""
-        return np.asarray(read - predicted)
+    @property
+    def periods(self) -> list[float]:
+        """For each reading, a full turn if it is an angle, and else 0."""
+        return [0.0] * len(self.readings)
 
     def extra_names(self, level: int) -> Sequence[str]:
         """The values that follow the usual ones in a report."""

@@ -63,13 +63,18 @@ class Diagnosis:
         return findings and [*findings, "`streamest fit` learns the noise levels from the log."]
 
     def _innovations(self, rows: Rows) -> pl.DataFrame:
-        table = rows.table
+        table, periods = rows.table, self._model.periods
         errors = {
-            str(i): rows.numbers[name] - table[f"{name}_pred"]
+            str(i): short_way(pl.lit(rows.numbers[name] - table[f"{name}_pred"]), periods[i])
             for i, name in enumerate(self._model.readings)
         }
         key = table.to_series(0).cast(pl.String) if self._job.settings.key else 0
         return table.select("status", "nis", key=key, **errors)
+
+
+def short_way(error: pl.Expr, period: float) -> pl.Expr:
+    """An error in an angle, within half a turn. A period of 0 is no angle."""
+    return (error + period / 2) % period - period / 2 if period else error
 
 
 def _persistence(keys: pl.Series, errors: pl.Series) -> float:

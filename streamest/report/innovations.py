@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtri
 
+from streamest.pipeline.diagnosis import short_way
 from streamest.report.subjects import Subjects
 
 LAGS = 20
@@ -51,7 +52,7 @@ class Autocorrelation:
     """
 
     def __init__(self, subjects: Subjects) -> None:
-        self._periods = subjects.periods[: len(subjects.readings)]
+        self._periods = subjects.model.periods[: len(subjects.readings)]
         self._signs: list[pl.DataFrame] = []
         self.rows = 0
 
@@ -60,8 +61,7 @@ class Autocorrelation:
         self.rows += table.height
         signs = []
         for i, period in enumerate(self._periods):
-            error = pl.col(f"r{i}") - pl.col(f"p{i}")
-            error = (error + period / 2) % period - period / 2 if period else error
+            error = short_way(pl.col(f"r{i}") - pl.col(f"p{i}"), period)
             signs.append(error.fill_nan(0).sign().cast(pl.Int8))
         self._signs.append(table.select("key", *signs))
 

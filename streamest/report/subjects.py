@@ -34,12 +34,10 @@ class Subjects:
         self.readings = model.readings[:MOST_READINGS]
         self.states = model.states[:MOST_STATES]
         self.modes: list[str] = []
-        self.periods = [0.0] * len(self.readings)  # of angles
         self.measures: dict[int, int] = {}  # the state that a reading gives directly
         self.plane: Plane | None = None
         if isinstance(model, KalmanModel):
             self.modes = list(model.settings.modes or ())
-            self.periods = [360.0 if each.fix else each.period for each in model.measured]
             self.measures = _direct_readings(model)
             self.plane = Plane(1, 0, True) if model.geographic else _plane(self.states)
 

@@ -42,7 +42,11 @@ def test_coefficients_that_drift(tmp_path, forgetting, advised):
 
 
 def test_an_angle_that_goes_round_and_round_is_no_lag(tmp_path):
-    wheel = {"motion": "constant_velocity", "drift": 1, "measure": {"a": {"std": 2, "angle": "deg"}}}
+    wheel = {
+        "motion": "constant_velocity",
+        "drift": 1,
+        "measure": {"a": {"std": 2, "angle": "deg"}},
+    }
     job = write_job(tmp_path, kalman=wheel)
     streamest("simulate", job, "--rows", 3000)
     assert "mean NIS" in streamest("run", job).stderr.splitlines()[-1]

@@ -75,10 +75,9 @@ class KalmanModel(Model):
             msgspec.structs.replace(self.settings, **settings), self.time, self.known
         )
 
-    def misses(self, reading: str, read: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        measured = self.measured[self.readings.index(reading)]
-        turn, misses = 360.0 if measured.fix else measured.period, np.asarray(read - predicted)
-        return misses - turn * np.rint(misses / turn) if turn else misses
+    @property
+    def periods(self) -> list[float]:
+        return [360.0 if each.fix else each.period for each in self.measured]
 
     def extra_names(self, level: int) -> list[str]:
         if level < rows.STATE:
