@@ -66,7 +66,7 @@ def walk(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run a driver over a batch. Returns the statuses and the [outputs, rows] table."""
     statuses, table = np.zeros(batch.rows, np.int64), np.empty((outputs, batch.rows))
-    plan.set(detail=detail_level(detail), outputs=outputs, out=np.empty(outputs))
+    plan.set(detail=detail_level(detail), outputs=outputs, out=np.empty(rows.TILE * outputs))
     batch.set(statuses=statuses, table=table)
     entry(driver, release_gil=True)(plan.address, batch.address)
     return statuses, table

@@ -19,6 +19,10 @@ STARTED, LATE_RUN, HEADER = range(2, 5)
 
 MOST_LATE_ROWS = 20
 
+# From this many outputs on, writing one row touches more memory than the cache holds, so the
+# reports of a tile of rows are gathered in `out` and written together.
+WIDE, TILE = 32, 16
+
 # Keys are swept against the median time of a few rows, which no wild timestamp can move.
 SWEEP_SAMPLES, LEAST_SWEEP_ROWS = 9, 256
 
@@ -84,11 +88,16 @@ def load_row(plan: RowPlan, batch: BatchPlan, index: int) -> None:
 
 
 @inline
-def report_row(plan: RowPlan, batch: BatchPlan, state: Floats, index: int) -> None:
+def _report(plan: RowPlan, state: Floats) -> None:
     if plan.status >= NO_INPUT:
         fill(plan.out, np.nan, plan.outputs)
     elif plan.outputs:
         call(plan.report, plan, state)
+
+
+@inline
+def report_row(plan: RowPlan, batch: BatchPlan, state: Floats, index: int) -> None:
+    _report(plan, state)
     out, cell, rows = plan.out, batch.table + index, batch.rows
     for column in range(plan.outputs):
         cell[column * rows] = out[column]
@@ -137,13 +146,26 @@ def step_row(plan: RowPlan, batch: BatchPlan, index: int) -> Floats:
 def filter_rows(plan_address: int, batch_address: int) -> int:
     """Apply each row to its key and report on it."""
     plan, batch = row_plan_at(plan_address), batch_plan_at(batch_address)
-    for index in range(batch.rows):
+    tile, outputs, rows = plan.out, plan.outputs, batch.rows
+    for index in range(rows):
         if batch.keyed and batch.keys > _KEYS_IN_CACHE and index + _ROWS_AHEAD < batch.rows:
             slot = batch.slots[index + _ROWS_AHEAD]
             prefetch(batch.changed + slot)
             for offset in range(0, min(plan.width, 64) + 7, 8):
                 prefetch(batch.states + (slot * plan.width + offset))
-        report_row(plan, batch, step_row(plan, batch, index), index)
+        state = step_row(plan, batch, index)
+        if outputs < WIDE:
+            report_row(plan, batch, state, index)
+            continue
+        place = index & (TILE - 1)
+        plan.out = tile + place * outputs
+        _report(plan, state)
+        if place == TILE - 1 or index == rows - 1:
+            for column in range(outputs):
+                cells = batch.table + (column * rows + index - place)
+                for row in range(place + 1):
+                    cells[row] = tile[row * outputs + column]
+    plan.out = tile
     return 0
 
 
