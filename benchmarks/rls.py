@@ -61,7 +61,7 @@ def by_sample(size: int) -> None:
 
 def by_frame(size: int) -> None:
     """The forecast of each row, made before it is learned."""
-    frame, y = problem(max(3000, 4_000_000 // size**2), size)
+    frame, y = problem(min(300_000, 200_000_000 // size**2), size)
     both, results = frame.with_columns(y=y), {}
     coefficients = pl.col("y").least_squares.rls(
         *frame.columns, mode="coefficients", initial_state_covariance=PRIOR_VARIANCE
@@ -73,7 +73,7 @@ def by_frame(size: int) -> None:
     def ours():
         results["ours"] = RLSRegressor(fit_intercept=False).filter(frame, y, detail="prediction")
 
-    times = best_times({"ours": ours, "polars-ols": lambda: both.select(fitted)})
+    times = best_times({"ours": ours, "polars-ols": lambda: both.select(fitted)}, repeats=3)
     before_last = both.select(coefficients).to_series().struct.unnest().row(-2)
     expected = np.dot(before_last, frame.row(-1))
     np.testing.assert_allclose(results["ours"]["y_pred"][-1], expected, rtol=1e-5)

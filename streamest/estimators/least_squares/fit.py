@@ -46,16 +46,15 @@ class Fit(Single):
         # All that one sample needs, at hand: each lookup would show in its time.
         # A sample of this size that has all the keys needs no closer look.
         self.sample_size = count + self.plan.timed if len(model.readings) == 1 else -1
-        self.cells: Any = self.row.data
-        self.forecasts: Any = self.plan.array("predicted").data
         self.pick, first = _picker(self.keys), COLUMNS
         if self.time_key is not None:
             self.pick, first = _timed(self.pick, self.time_key), 0
         packer = struct.Struct(f"{self.target_at - first}d")
-        self.pack = functools.partial(packer.pack_into, self.cells, 8 * first)
+        self.pack = functools.partial(packer.pack_into, self.row.data, 8 * first)
         self.perform, self.address = entry(step.perform), self.plan.address
-        self.learn = functools.partial(self.perform, self.plan.step, self.address)
-        self.predict = functools.partial(self.perform, model.predictor(), self.address)
+        self.learn_sample = entry(step.learn_sample)
+        self.predict_sample = entry(step.predict_sample)
+        self.plan.set(predict=model.predictor())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.state, self.names)
@@ -90,6 +89,12 @@ class Fit(Single):
         if weight < 0:
             raise UserError(f"w must not be negative, and is {w}.")
 
+    def forecast(self, x: Sample, w: Any) -> np.ndarray:
+        """Of each target, for any sample. NaN where it is undetermined."""
+        self.load(x, None, w)
+        self.predict_sample(self.address)
+        return self.plan.array("predicted")[: len(self.target_keys)].copy()
+
     def rows(self, frame: pl.DataFrame, weights: np.ndarray | None = None) -> Rows:
         """The rows of a frame that has the model's columns. `weights` count as one more."""
         time = self.model.time
@@ -102,7 +107,7 @@ class Fit(Single):
         """Learn or only forecast each row. Returns the statuses and the table of reports."""
         self.row[self.weight_at] = 1.0
         batch = given.plan(states=self.state, changed=np.zeros(1, np.int64))
-        taken = self.plan.step if learn else self.model.predictor()
+        taken = self.plan.step if learn else self.plan.predict
         with self.plan.changed(step=taken, columns=len(given.columns), detail=rows.PREDICTION):
             return walk(rows.filter_rows, self.plan, batch, detail, outputs)
 

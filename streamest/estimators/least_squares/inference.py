@@ -167,9 +167,7 @@ class Inference(base.Regressor):
 
     def _means(self, fit: Fit, x: Sample, w: float = 1.0) -> np.ndarray:
         """The forecast of each target, NaN where it is undetermined."""
-        fit.load(x, None, w)
-        fit.predict()
-        return np.array(fit.forecasts[: len(fit.target_keys)])
+        return fit.forecast(x, w)
 
     def _estimates(self, level: int) -> np.ndarray:
         """[level, targets, terms]: the coefficients, and then their standard errors."""

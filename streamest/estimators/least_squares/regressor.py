@@ -49,17 +49,16 @@ class LeastSquares(Inference):
     def learn_one(self, x: Sample, y: Any, w: float = 1.0) -> None:
         """Learn a sample of weight `w`. One that lacks a value is counted in `n_skipped`."""
         fit = self._fit
-        if fit is None or len(x) != fit.sample_size or w is None or w < 0.0:
-            fit = self._load(x, y, w)
-        else:
-            try:
+        try:
+            if fit is not None and len(x) == fit.sample_size and w >= 0.0:
                 fit.pack(*fit.pick(x))
-                fit.cells[fit.target_at] = y
-                fit.cells[fit.weight_at] = w
-            except (KeyError, struct.error, TypeError, ValueError):
-                fit = self._load(x, y, w)
-        if (status := fit.learn()) and status != RESET:
-            self.n_skipped += 1
+                if (status := fit.learn_sample(fit.address, y, w)) and status != RESET:
+                    self.n_skipped += 1
+                return
+        except (KeyError, struct.error, TypeError, ValueError, OverflowError):
+            pass  # something is absent, or not a plain number
+        fit = self._load(x, y, w)
+        self.n_skipped += fit.perform(fit.plan.step, fit.address) not in (OK, RESET)
 
     def predict_one(self, x: Sample) -> Any:
         """The forecast, or the mean of the targets so far where the data leave it open."""
@@ -73,8 +72,7 @@ class LeastSquares(Inference):
             except (KeyError, struct.error):
                 pass
             else:
-                fit.predict()
-                if (forecast := fit.forecasts[0]) == forecast:
+                if (forecast := fit.predict_sample(fit.address)) == forecast:
                     return forecast
         means = self._means(fit, x)
         return self._by_target(fit.means() if means[0] != means[0] else means)

@@ -11,8 +11,16 @@ import numpy as np
 
 from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.plan import FitPlan
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import LANES, add_scaled, dot, fill, load, spread, store
+from streamest.kernels.least_squares.turns import (
+    centre,
+    eliminate,
+    eliminate_four,
+    row_below,
+    turn,
+    turn_four,
+)
+from streamest.kernels.memory import Floats, stack
+from streamest.kernels.vectors import LANES, add_scaled, copy, dot, fill, load, spread, store
 
 # A pivot this small beside its column's energy is rounding error,
 NEGLIGIBLE = 1e-26
@@ -71,41 +79,41 @@ def fade(plan: FitPlan, factor: Floats, decay: float) -> None:
 
 
 @inline
-def _turn(work: Floats, row: Floats, first: int, end: int, z: float, c: float, s: float) -> None:
-    # The lanes line up with the end, so each load of `work` meets one earlier store.
-    whole = first + ((end - first) & (LANES - 1))
-    for k in range(first, whole):
-        x, u = work[k], row[k]
-        work[k], row[k] = x - z * u, c * u + s * x
-    for block in range((end - whole) >> 2):
-        k = whole + LANES * block
-        xs, us = load(work + k), load(row + k)
-        store(work + k, xs - spread(z) * us)
-        store(row + k, spread(c) * us + spread(s) * xs)
+def _four_are_plain(plan: FitPlan, factor: Floats, i: int) -> bool:
+    """Whether the next four pivots need no special care, and there is something to turn."""
+    if i < plan.intercept or i + LANES > plan.terms or plan.work[i] == 0.0:
+        return False
+    pivots, energy, plain = factor + i, energy_of(plan, factor) + i, True
+    for j in range(LANES):
+        plain &= pivots[j] > NEGLIGIBLE * abs(energy[j])
+    return plain
 
 
 @inline
-def _centre(work: Floats, means: Floats, low: Floats, end: int, z: float, s: float) -> None:
-    """`_turn` for the intercept, whose row holds the means, in twice the precision.
+def _raise_pivot(
+    pivot: Floats, z: float, variance: float, weight: float
+) -> tuple[float, float, float, float]:
+    """Returns the row's variance and weight after this pivot, and the rotation's c and s.
 
-    A column far from zero, such as Unix time, then loses no digits of its spread.
+    Carrying 1/weight keeps the divisions out of the chain from one pivot to the next.
     """
-    for k in range(1, end):
-        mean = means[k]
-        work[k] = error = (work[k] - z * mean) - z * low[k]
-        step = low[k] + s * error
-        means[k] = moved = mean + step
-        low[k] = step - (moved - mean)
+    scaled = z / pivot[0]
+    after = variance + z * scaled
+    pivot[0] += weight * z * z
+    weight = 1.0 / after
+    return after, weight, 1.0 if after == variance else variance * weight, scaled * weight
 
 
 @inline
-def _eliminate(work: Floats, row: Floats, first: int, end: int, z: float) -> None:
-    whole = first + ((end - first) & (LANES - 1))
-    for k in range(first, whole):
-        work[k] -= z * row[k]
-    for block in range((end - whole) >> 2):
-        k = whole + LANES * block
-        store(work + k, load(work + k) - spread(z) * load(row + k))
+def _begin(work: Floats, energy: Floats, values: Floats, weight: float, size: int) -> None:
+    whole = size & -LANES
+    for k in range(0, whole, LANES):
+        lanes = load(values + k)
+        store(work + k, lanes)
+        store(energy + k, load(energy + k) + spread(weight) * lanes * lanes)
+    for extra in range(size & (LANES - 1)):
+        work[whole + extra] = value = values[whole + extra]
+        energy[whole + extra] += weight * value * value
 
 
 @kernel
@@ -117,14 +125,27 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
     """
     terms, targets, size = plan.terms, plan.targets, plan.size
     work, fitted, energy = plan.work, plan.fitted, energy_of(plan, factor)
-    for i in range(size):
-        work[i] = values[i]
-        energy[i] += weight * values[i] * values[i]
+    _begin(work, energy, values, weight, size)
     for target in range(1, targets):
         fitted[target] = 0.0
-    # Carrying 1/weight keeps the divisions out of the chain from one pivot to the next.
-    variance, first_fitted, row = 1.0 / weight, 0.0, row_of(plan, factor, 0)
-    for i in range(terms):
+    variance, first_fitted, row, i = 1.0 / weight, 0.0, row_of(plan, factor, 0), 0
+    zs, cs, ss = stack(LANES), stack(LANES), stack(LANES)
+    while i < terms:
+        if _four_are_plain(plan, factor, i):
+            copy(zs, work + i, LANES)
+            for j in range(LANES):
+                z, below = zs[j], row_below(row, i, size, j)
+                first_fitted += z * below[terms]
+                variance, weight, cs[j], ss[j] = _raise_pivot(factor + (i + j), z, variance, weight)
+                for k in range(j + 1, LANES):
+                    x, u = zs[k], below[i + k]
+                    zs[k], below[i + k] = x - z * u, cs[j] * u + ss[j] * x
+            for target in range(1, targets):
+                for j in range(LANES):
+                    fitted[target] += zs[j] * row_below(row, i, size, j)[terms + target]
+            turn_four(work, row, i, size, zs, cs, ss)
+            row, i = row_below(row, i, size, LANES), i + LANES
+            continue
         z, pivot = work[i], factor[i]
         gained = weight * z * z
         if z == 0.0 or pivot + abs(gained) <= NEGLIGIBLE * energy[i]:
@@ -133,24 +154,19 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
             first_fitted += z * row[terms]
             for target in range(1, targets):
                 fitted[target] += z * row[terms + target]
-            scaled, before = z / pivot, variance
-            variance += z * scaled
-            weight = 1.0 / variance
-            factor[i] = pivot + gained
-            keep = 1.0 if variance == before else before * weight
-            if i >= plan.intercept:
-                _turn(work, row, i + 1, size, z, keep, scaled * weight)
-            elif keep > 0.25:
-                _centre(work, row, _low_digits(plan, factor), size, z, scaled * weight)
-            else:  # a step from the old means would keep their rounding when they hardly count
-                _turn(work, row, 1, size, z, keep, scaled * weight)
-                fill(_low_digits(plan, factor), 0.0, size)
+            variance, weight, c, s = _raise_pivot(factor + i, z, variance, weight)
+            if i < plan.intercept and c > 0.25:
+                centre(work, row, _low_digits(plan, factor), size, z, s)
+            else:
+                turn(work, row, i + 1, size, z, c, s)
+                if i < plan.intercept:  # the old means hardly count, and nor does their rounding
+                    fill(_low_digits(plan, factor), 0.0, size)
         elif _is_new(plan, factor, i, gained):
             factor[i] = gained
             for k in range(i + 1, size):
                 row[k] = work[k] / z
             return np.inf
-        row = row + (size - 2 - i)
+        row, i = row_below(row, i, size, 1), i + 1
     fitted[0] = first_fitted
     rss, errors = rss_of(plan, factor), work + terms
     for a in range(targets):
@@ -166,10 +182,21 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
     The forecasts are left in `plan.fitted`, and D⁻¹U⁻ᵀx in `plan.gain`.
     """
     terms, size, work, energy = plan.terms, plan.size, plan.work, energy_of(plan, factor)
-    for i in range(size):
-        work[i] = values[i] if i < terms else 0.0
-    leverage, row = 0.0, row_of(plan, factor, 0)
-    for i in range(terms):
+    copy(work, values, terms)
+    for target in range(plan.targets):
+        work[terms + target] = 0.0
+    leverage, row, i, zs, gain = 0.0, row_of(plan, factor, 0), 0, stack(LANES), plan.gain
+    while i < terms:
+        if _four_are_plain(plan, factor, i):
+            copy(zs, work + i, LANES)
+            for j in range(LANES):
+                gain[i + j] = scaled = zs[j] / factor[i + j]
+                leverage += zs[j] * scaled
+                for k in range(j + 1, LANES):
+                    zs[k] -= zs[j] * row_below(row, i, size, j)[i + k]
+            eliminate_four(work, row, i, size, zs)
+            row, i = row_below(row, i, size, LANES), i + LANES
+            continue
         z, pivot, scaled = work[i], factor[i], 0.0
         floor = NEGLIGIBLE * energy[i]
         if z == 0.0 or (pivot <= floor and pivot + z * z / (variance + leverage) <= floor):
@@ -177,13 +204,13 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
         elif pivot != 0.0:
             scaled = z / pivot
             leverage += z * scaled
-            _eliminate(work, row, i + 1, size, z)
+            eliminate(work, row, i + 1, size, z)
             if i < plan.intercept:
-                _eliminate(work, _low_digits(plan, factor), 1, terms, z)
+                eliminate(work, _low_digits(plan, factor), 1, terms, z)
         elif _is_new(plan, factor, i, z * z / (variance + leverage)):
             return np.inf
-        plan.gain[i] = scaled
-        row = row + (size - 2 - i)
+        gain[i] = scaled
+        row, i = row_below(row, i, size, 1), i + 1
     for target in range(plan.targets):
         plan.fitted[target] = 0.0 - work[terms + target]
     return leverage

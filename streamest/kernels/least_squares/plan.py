@@ -67,6 +67,7 @@ class FitPlan(RowPlan):
     estimate_at: int  # the parameters of a nonlinear model
 
     # Routines, or 0 for those that the model does not need.
+    predict: int  # a step that only forecasts
     prior: int
     decorrelate: int
     second: int

@@ -69,10 +69,9 @@ def read_row(plan: FitPlan) -> int:
     if plan.code[0]:
         call(plan.evaluate, plan.code, row)
         suspect = not all_finite(row + COLUMNS, plan.columns)  # a formula may hide it
-    size, weight = 0.0, row[plan.weight_at]
     for i in range(plan.size):
-        design[i] = value = row[sources[i]]
-        size += value * value
+        design[i] = row[sources[i]]
+    size, weight = dot(design, design, plan.size), row[plan.weight_at]
     plan.variance = 1.0 / weight
     plan.weight = weight if plan.whiten else 1.0
     if suspect or not (weight > 0.0 and finite(weight * size)):
@@ -247,6 +246,21 @@ def learn_design(plan: FitPlan, state: Floats) -> int:
 def read_design(plan: FitPlan, state: Floats) -> int:
     """A step that stops at the design row."""
     return read_row(plan)
+
+
+def learn_sample(plan_address: int, target: float, weight: float) -> int:
+    """Learn the inputs in the registers. Arguments are the quickest way to pass the rest."""
+    plan = fit_plan_at(plan_address)
+    plan.row[plan.targets_at], plan.row[plan.targets_at + 1] = target, weight
+    return call(plan.step, plan, plan.state)
+
+
+def predict_sample(plan_address: int) -> float:
+    """The first target's forecast for the inputs in the registers."""
+    plan = fit_plan_at(plan_address)
+    call(plan.predict, plan, plan.state)
+    forecast: float = plan.predicted[0]
+    return forecast
 
 
 def perform(routine: int, plan_address: int) -> int:
