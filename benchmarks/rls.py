@@ -23,9 +23,10 @@ def problem(rows: int, size: int) -> tuple[pl.DataFrame, np.ndarray]:
 
 def by_sample(size: int) -> None:
     """`predict_one` and `learn_one` on dicts. padasip gets arrays, which are what it takes."""
-    frame, y = problem(max(1500, 80_000 // size), size)
-    samples = list(zip(frame.to_dicts(), y.tolist(), strict=True))
-    arrays = list(zip(frame.to_numpy(order="c"), y.tolist(), strict=True))
+    frame, y = problem(1000, size)
+    passes = max(6, 200 // size)
+    samples = list(zip(frame.to_dicts(), y.tolist(), strict=True)) * passes
+    arrays = list(zip(frame.to_numpy(order="c"), y.tolist(), strict=True)) * passes
     forecasts = {}
 
     def drive(name, model):
@@ -48,11 +49,12 @@ def by_sample(size: int) -> None:
             "river": lambda: drive("river", bayesian.clone()),
             "padasip": drive_padasip,
             "SGD": lambda: drive("SGD", linear_model.LinearRegression()),
-        }
+        },
+        repeats=3,
     )
     for peer in "river", "padasip":
         np.testing.assert_allclose(forecasts[peer], forecasts["ours"], rtol=1e-5)
-    micros = {name: 1e6 * seconds / len(y) for name, seconds in times.items()}
+    micros = {name: 1e6 * seconds / len(samples) for name, seconds in times.items()}
     for peer, target in (min("river", "padasip", key=times.__getitem__), 5), ("SGD", 1):
         note = f"{micros['ours']:.2f} µs against {micros[peer]:.2f}"
         ratio = times[peer] / times["ours"]
@@ -86,17 +88,17 @@ def growth(memory: str, detail: str) -> None:
     """The power of d with which the time per row grows, once the memory is full."""
     micros = {}
     for size in 16, 64, 512:
-        # Each pass is a whole window or more, so it pays for its share of refactoring.
-        frame, y = problem(max(2 * size, 2_000_000 // size**2), size)
+        # Together the passes span four windows or more, so they pay their share of refactoring.
+        frame, y = problem(max(4 * size, 2_000_000 // size**2), size)
         settings = {"forgetting": 1 - 0.5 / size, "window": 2 * size}
         model = RLSRegressor(**{memory: settings[memory]})
         model.filter(frame, y, detail="prediction")
 
         def passes(model=model, frame=frame, y=y):
-            for _ in range(4):
+            for _ in range(2):
                 model.filter(frame, y, detail=detail)
 
-        micros[size] = 1e6 * best_times({"ours": passes}, repeats=1)["ours"] / (4 * len(y))
+        micros[size] = 1e6 * best_times({"ours": passes}, repeats=1)["ours"] / (2 * len(y))
     power = np.log(micros[512] / micros[16]) / np.log(512 / 16)
     note = ", ".join(f"{value:.3g} µs at {size}" for size, value in micros.items())
     report(f"growth with {memory}, detail = {detail}", power, "power", at_most=2, note=note)

@@ -1,7 +1,7 @@
 """Hands a batch of rows to a kernel, and names what comes back."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,5 +96,7 @@ def status_column(statuses: np.ndarray) -> pl.Series:
     return pl.Series("status", np.minimum(statuses.astype(np.uint8), rows.NO_INPUT)).cat.to(_STATUS)
 
 
-def named_columns(names: Sequence[str], table: Iterable[np.ndarray]) -> list[pl.Series]:
-    return [pl.Series(name, values) for name, values in zip(names, table, strict=True)]
+def named_columns(names: Sequence[str], table: np.ndarray) -> list[pl.Series]:
+    """The lines of a [columns, rows] table. Slicing one series is quicker than making many."""
+    cells, count = pl.Series(table.ravel()), table.shape[1]
+    return [cells.slice(index * count, count).alias(name) for index, name in enumerate(names)]

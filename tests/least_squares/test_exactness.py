@@ -102,6 +102,38 @@ def test_attributes_after_learn_many(kind):
     assert_agrees(model, exact(X, y, **meaning), sigma)
 
 
+def test_a_ridge_fades_like_the_first_row():
+    frame, X, y = problem(ROWS)
+    model = RLSRegressor(l2=3, forgetting=0.9, target="y")
+    model.learn_many(frame)
+    assert_allclose(coefficients(model), exact(X, y, W=FADING, l2=3 * FADING[0]).coef, rtol=1e-9)
+
+
+@pytest.mark.parametrize("features", [4, 5, 6, 7, 13])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_fits_of_several_targets(features, intercept):
+    """The factor is turned four rows at a time, so each remainder takes another path."""
+    frame, X, y = problem(50, features)
+    frame, X = frame.with_columns(z=y**2), X[:, 1 - intercept :]
+    model = RLSRegressor(target=["y", "z"], fit_intercept=intercept, window=30)
+    model.learn_many(frame[:-1])
+    fits = [exact(X[19:-1], target[19:-1]) for target in (y, y**2)]
+    assert_allclose(coefficients(model), np.r_[fits[0].coef, fits[1].coef], rtol=1e-9)
+    forecasts = model.predict_many(frame[-1:]).row(0)
+    assert_allclose(forecasts, [X[-1] @ fit.coef for fit in fits], rtol=1e-9)
+    final = model.filter(frame[-1:]).row(0, named=True)
+    assert (final["y_pred"], final["z_pred"]) == forecasts
+    expected = covariance_of(exact(X[20:], y[20:]))
+    assert final["cov_y_x0_coef_y_x1_coef"] == pytest.approx(expected[+intercept, 1 + intercept])
+
+
+def test_a_wide_table_has_every_row_in_its_place():
+    frame, _, _ = problem(45, features=9)
+    model = RLSRegressor(target="y")
+    singly = pl.concat(model.filter(frame[row : row + 1]) for row in range(45))
+    assert model.clone().filter(frame).equals(singly)
+
+
 def test_weights_as_an_argument():
     frame, X, y = problem(ROWS)
     many, one = RLSRegressor(), RLSRegressor()

@@ -38,6 +38,13 @@ def test_inference_agrees_with_statsmodels(intercept, weighted):
     assert impact == pytest.approx(1 - theirs.ssr / without_last.ssr, rel=1e-9)
 
 
+def test_r2_under_a_constraint():
+    frame, _, y = problem()
+    model = RLSRegressor(constraints="x0 = x1", target="y")
+    model.learn_many(frame)
+    assert model.r2 == pytest.approx(1 - model.rss / (len(y) * y.var()), rel=1e-9)
+
+
 def test_without_features_the_fit_is_the_mean():
     model = RLSRegressor(features=[])
     model.learn_many(pl.DataFrame({"unused": [7, 8, 9]}), [1, 2, 6])

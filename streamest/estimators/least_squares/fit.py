@@ -27,7 +27,7 @@ UNNAMED = "\0y"
 
 
 class Fit(Single):
-    """`names` gives the key in samples of each column whose key is not its name as text."""
+    """`names` gives each column's key in samples, which need not be text."""
 
     model: Regression
     plan: FitPlan

@@ -120,7 +120,7 @@ class LeastSquares(Inference):
 
     def _new_fit(self, keys: Sequence[Any], targets: Sequence[Any]) -> Fit:
         model = self._build(list(map(str, keys)), list(map(str, targets)))
-        return Fit(model, names=other_keys([*keys, *targets]))
+        return Fit(model, names=keys_by_name([*keys, *targets]))
 
     def _fit_for(self, keys: Sequence[Any], targets: Iterable[Any]) -> Fit:
         if self._fit is not None:
@@ -178,16 +178,19 @@ class LeastSquares(Inference):
             columns = [y]
         if len(columns) != len(readings):
             raise UserError(f"y must have {len(readings)} column(s), not {len(columns)}.")
-        targets = named_columns(readings, [_numbers(each, "y", len(X)) for each in columns])
+        targets = [
+            pl.Series(name, _numbers(each, "y", len(X)))
+            for name, each in zip(readings, columns, strict=True)
+        ]
         weights = None if w is None else _numbers(w, "w", len(X))
         if weights is not None and (weights < 0).any():
             raise UserError(f"w must not be negative, and is {np.nanmin(weights)}.")
         return fit, fit.rows(_complete(fit, X, targets), weights)
 
 
-def other_keys(keys: Iterable[Any]) -> dict[str, Any]:
-    """The keys that are not text, by the text that names them in a model."""
-    return {str(key): key for key in keys if not isinstance(key, str)}
+def keys_by_name(keys: Iterable[Any]) -> dict[str, Any]:
+    """Keys, by the text that names them in a model. A dict finds its own key objects fastest."""
+    return {str(key): key for key in keys}
 
 
 def _plain(value: Any) -> Any:

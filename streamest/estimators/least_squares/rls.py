@@ -10,7 +10,7 @@ from streamest.errors import UserError
 from streamest.estimators.frames import column_names, floats, to_polars
 from streamest.estimators.least_squares.blocks import learn_block
 from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
-from streamest.estimators.least_squares.regressor import LeastSquares, other_keys
+from streamest.estimators.least_squares.regressor import LeastSquares, keys_by_name
 from streamest.estimators.single import as_number
 from streamest.kernels import rows
 from streamest.models.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
@@ -148,7 +148,7 @@ class RLSRegressor(LeastSquares):
             old, names = cast(RLSModel, fit.model), list(map(str, new))
             settings = self._settings([*listed(old.settings.features), *names], [*old.readings])
             model = RLSModel(settings, self.time, [*(old.known or ()), *names])
-            return Fit(model, widen(old, fit.state, model), fit.names | other_keys(new))
+            return Fit(model, widen(old, fit.state, model), fit.names | keys_by_name(new))
         if new:
             self._warn(
                 f"{new[0]!r} was not in the first sample, so it is ignored, like any other new "

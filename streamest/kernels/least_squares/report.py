@@ -4,7 +4,7 @@ import numpy as np
 
 from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.covariance import noise_covariance, tracked_row
-from streamest.kernels.least_squares.factor import mark_determined, row_of, rss_of, solve
+from streamest.kernels.least_squares.factor import energy_of, mark_determined, row_of, rss_of, solve
 from streamest.kernels.least_squares.plan import (
     BLOCKS,
     HELD,
@@ -85,20 +85,31 @@ def report(plan: FitPlan, state: Floats) -> int:
 
 def statistics(plan: FitPlan, state: Floats) -> int:
     """Fill the end of a report with each target's STATISTICS and the degrees of freedom."""
-    terms, targets, factor = plan.terms, plan.targets, state + BLOCKS
+    targets, factor = plan.targets, state + BLOCKS
     out = plan.out + (plan.outputs - _PER_TARGET * targets - 1)
     for target in range(targets):
         sigma = np.sqrt(noise_covariance(plan, state, target, target))
-        rss, explained = rss_of(plan, factor)[target * (targets + 1)], 0.0
-        for i in range(plan.intercept, terms):
-            explained += factor[i] * row_of(plan, factor, i)[terms + target] ** 2
+        rss = rss_of(plan, factor)[target * (targets + 1)]
         out[0], out[1] = plan.predicted_std[target], plan.residuals[target]
         out[2] = state[plan.sums_at + targets + target] / sigma if sigma else np.nan
         out[3], out[4] = sigma, rss
-        out[5] = np.nan if plan.constrained or plan.estimate_at else explained / (explained + rss)
+        out[5] = np.nan if plan.estimate_at else _r2(plan, factor, plan.terms + target, rss)
         out = out + _PER_TARGET
     out[0] = np.inf if given_sigma(plan, state) else _residual_rows(plan, state)
     return 0
+
+
+@inline
+def _r2(plan: FitPlan, factor: Floats, column: int, rss: float) -> float:
+    if plan.constrained:  # the parts explained by each term no longer add up
+        energy = total = energy_of(plan, factor)[column]
+        if plan.intercept:
+            total -= factor[0] * row_of(plan, factor, 0)[column] ** 2
+        return 1.0 - rss / total if total > 1e-9 * energy else np.nan
+    explained = 0.0
+    for i in range(plan.intercept, plan.terms):
+        explained += factor[i] * row_of(plan, factor, i)[column] ** 2
+    return explained / (explained + rss)
 
 
 @inline
