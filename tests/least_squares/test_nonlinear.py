@@ -194,6 +194,41 @@ def test_rows_outside_the_domain_move_the_parameters_or_are_rejected():
     assert model.parameters == pytest.approx({"a": 1, "b": 1}, abs=0.03)
 
 
+def test_the_batch_fit_takes_in_rows_that_the_start_left_out():
+    n = np.linspace(2, 10, 100)
+    frame = noisy(n, np.log(n - 1), 0.05)
+    model = NonlinearRegressor("a * log(n - b)", {"a": 2, "b": 4}, target="y").fit(frame)
+    expected, _ = curve_fit(lambda n, a, b: a * np.log(n - b), n, frame["y"], (1, 1))
+    assert_allclose(coefficients(model), expected, rtol=1e-6)
+    assert model.n_skipped == 0
+
+
+def test_a_dose_of_zero_is_a_sound_row():
+    def response(n, top, half, power):
+        return top / (1 + (n / half) ** power)
+
+    n = np.tile([0, 0.1, 0.3, 1, 3, 10, 30], 60)
+    frame, start = noisy(n, response(n, 9, 2, 0.7), 0.1), {"top": 5, "half": 1, "power": 0.9}
+    model = NonlinearRegressor("top / (1 + (n / half)**power)", start, target="y")
+    expected, _ = curve_fit(response, n, frame["y"], (9, 2, 0.7))
+    assert (model.filter(frame)["status"] == "ok").all()
+    assert_allclose(coefficients(model), expected, rtol=1e-4)
+    assert_allclose(coefficients(model.fit(frame)), expected, rtol=1e-6)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([{}, {"forgetting": 0.9}, {"window": 20}]))
+@settings(max_examples=20)
+def test_wild_rows_leave_a_fit_that_still_learns(seed, memory):
+    random = np.random.default_rng(seed)
+    n = random.uniform(0, 10, 1500)
+    y = cooling(n, 20, 70, 3) + random.normal(0, 0.1, len(n))
+    wild = random.choice([np.nan, np.inf, -1e300, 1e300], (2, 20))
+    n[random.integers(100, size=20)], y[random.integers(100, size=20)] = wild
+    model = NonlinearRegressor(**COOLING | memory)
+    model.learn_many(pl.DataFrame({"n": n}), y)
+    assert model.predict_one({"n": 5}) == pytest.approx(cooling(5, 20, 70, 3), abs=0.5)
+
+
 def test_what_the_data_leave_open_is_undetermined():
     model = NonlinearRegressor("a * b * n + c", {"a": 1, "b": 1, "c": 0})
     assert model.predict_one({"n": 1}) == 0

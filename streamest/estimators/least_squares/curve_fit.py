@@ -22,7 +22,7 @@ _EVALUATIONS_PER_PARAMETER = 1000
 def fit_batch(fit: Fit, given: Rows) -> np.ndarray:
     """Leave `fit` at the optimum for these rows alone, ready for more. Returns their statuses."""
     model = cast(NonlinearModel, fit.model)
-    used, weights = _weigh(fit, given)
+    used, weights = _weigh(fit, given, model.start)
     if len(used) < model.terms:
         raise UserError(
             f"fit needs {model.terms} usable rows, and has {len(used)}. A usable row has every "
@@ -33,22 +33,31 @@ def fit_batch(fit: Fit, given: Rows) -> np.ndarray:
         # In order, the online fit follows a frequency. Shuffled, it sees the whole range at once.
         shuffled = np.random.default_rng(0).permutation(used)
         starts += [_online(fit, given.take(order)) for order in (used, shuffled)]
-    rows = given.take(used)
-    results = [result for start in starts if (result := _minimise(model, rows, weights, start))]
-    if not (converged := [result for result in results if result.success or not result.cost]):
-        raise UserError("fit did not converge. Give a better `start`, or `bounds` to search in.")
-    least = min(result.cost for result in converged)
-    best = next(result for result in converged if result.cost <= least * (1 + 1e-9))
+    count = 0
+    while len(used) > count:  # the optimum may bring more rows into the formula's domain
+        count, best = len(used), _optimum(model, given.take(used), weights, starts)
+        (used, weights), starts = _weigh(fit, given, best), [best]
     fit.state[:] = 0.0
-    with fit.plan.changed(frozen=True, start=best.x):
+    with fit.plan.changed(frozen=True, start=best):
         statuses: np.ndarray = fit.walk(given, "prediction", 0, learn=True)[0]
     return statuses
 
 
-def _weigh(fit: Fit, given: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _optimum(
+    model: NonlinearModel, given: Rows, weights: np.ndarray, starts: list[np.ndarray]
+) -> np.ndarray:
+    """The lowest minimum that the starts lead to, or the first of equals."""
+    results = [result for start in starts if (result := _minimise(model, given, weights, start))]
+    if not (converged := [result for result in results if result.success or not result.cost]):
+        raise UserError("fit did not converge. Give a better `start`, or `bounds` to search in.")
+    least = min(result.cost for result in converged)
+    return next(np.array(result.x) for result in converged if result.cost <= least * (1 + 1e-9))
+
+
+def _weigh(fit: Fit, given: Rows, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that count in the end, and their weights, by the same rules as online."""
     fit.state[:] = 0.0
-    with fit.plan.changed(frozen=True, report=routine(step.weigh)):
+    with fit.plan.changed(frozen=True, start=point, report=routine(step.weigh)):
         statuses, (weights, discounts, counts) = fit.walk(given, "prediction", len(WEIGHING), True)
     used = np.flatnonzero(((statuses == OK) | (statuses == RESET)) & (counts > 0))
     used = used[len(used) - min(fit.count, fit.model.settings.window or fit.count) :]
@@ -78,7 +87,8 @@ def _minimise(
 
     def slopes(point: np.ndarray) -> np.ndarray:
         at = values | dict(zip(model.parameters, point, strict=True))
-        return np.column_stack([root * slope for slope in evaluate(model.slopes, at)])
+        matrix = np.column_stack([root * slope for slope in evaluate(model.slopes, at)])
+        return np.where(np.isfinite(matrix), matrix, 0.0)
 
     with np.errstate(all="ignore"):
         if not np.isfinite(residuals(start)).all():

@@ -50,6 +50,9 @@ def _diagnose(plan: FitPlan) -> int:
     row, design, weight = plan.row, plan.design, plan.row[plan.weight_at]
     if not all_finite(row + COLUMNS, plan.inputs):
         return NO_INPUT
+    # Where a formula is flat, as (x/k)**n is at x = 0, the chain rule can give 0 × ∞.
+    for i in range(plan.terms if plan.estimate_at else 0):
+        design[i] = design[i] if design[i] == design[i] else 0.0
     if not finite(dot(design, design, plan.terms) + row[plan.offset_at]):
         return NOT_FINITE if finite(row[TIME]) else NO_INPUT
     if not (all_finite(row + COLUMNS, plan.columns) and weight == weight and weight != 0.0):
