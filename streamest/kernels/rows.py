@@ -153,12 +153,12 @@ def filter_rows(plan_address: int, batch_address: int) -> int:
             prefetch(batch.changed + slot)
             for offset in range(0, min(plan.width, 64) + 7, 8):
                 prefetch(batch.states + (slot * plan.width + offset))
+        place = index & (TILE - 1) if outputs >= WIDE else 0
+        plan.out = tile + place * outputs  # before the step, which may write the report itself
         state = step_row(plan, batch, index)
         if outputs < WIDE:
             report_row(plan, batch, state, index)
             continue
-        place = index & (TILE - 1)
-        plan.out = tile + place * outputs
         _report(plan, state)
         if place == TILE - 1 or index == rows - 1:
             for column in range(outputs):
