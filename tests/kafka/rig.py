@@ -109,6 +109,7 @@ class Rig:
     def produce(self, keyed_values, topic=None, **fields):
         failures = []
         settings = {"partitioner": "murmur2_random", "enable.idempotence": True}
+        settings["queue.buffering.max.messages"] = 10**7
         producer = Producer(
             self.config | settings | {"on_delivery": lambda e, _: failures.append(e)}
         )
