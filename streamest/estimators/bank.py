@@ -1,5 +1,7 @@
 """Many interleaved sensors under one model, each with a state of its own."""
 
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,17 +97,23 @@ class Bank:
 
     def snapshot(self, changed_only: bool = False) -> Snapshot:
         """A copy of all states, or of those that changed since the last snapshot."""
+        return next(self.snapshots(changed_only, sys.maxsize))
+
+    def snapshots(self, changed_only: bool, most_keys: int) -> Iterator[Snapshot]:
+        """The same in one or more pieces. The bank must get no row until the last is taken."""
         changed = np.flatnonzero(self._changed[: self._used])
         self._changed[changed] = 0
         alive = self._states[changed, rows.STARTED] != 0
-        keys = self._keys(
-            slots := changed[alive] if changed_only else np.flatnonzero(self._alive())
-        )
+        slots = changed[alive] if changed_only else np.flatnonzero(self._alive())
         removed = self._keys(changed[~alive])
         if self._removed is not None and len(self._removed):
-            removed.append(self._removed.filter(~self._removed.is_in(keys.implode())))
+            returned = self._removed.is_in(self._keys(slots).implode())
+            removed.append(self._removed.filter(~returned))
         self._removed = removed.clear()
-        return Snapshot(self._sweep.astype("<f8").tobytes(), keys, self._states[slots], removed)
+        header = self._sweep.astype("<f8").tobytes()
+        for piece in np.split(slots, range(most_keys, len(slots), most_keys)):
+            yield Snapshot(header, self._keys(piece), self._states[piece], removed)
+            removed = removed.clear()
 
     def restore(self, snapshot: Snapshot) -> None:
         """Apply a snapshot on top of what the bank holds."""

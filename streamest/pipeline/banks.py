@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -18,6 +18,7 @@ from streamest_connectors.feed import Part, Resume
 _LOG_GROWTH = 4
 _KEYS_PER_RECORD = 16
 _SMALL_LOG = 10_000
+_FLOATS_PER_PIECE = 2**19
 
 
 class Banks:
@@ -60,19 +61,23 @@ class Banks:
         return output_rows(batch, estimates, part.partition, part.message_keys)
 
     def checkpoint(self, for_a_log: bool) -> Checkpoint:
-        """The changes since the last checkpoint, or everything if a log of them has grown long."""
+        """The changes since the last checkpoint, or everything if a log of them has grown long.
+
+        No row may be filtered until it has been written.
+        """
         complete = for_a_log and self._logged > _LOG_GROWTH * len(self) + _SMALL_LOG
-        parts = [
-            Progress(
-                number, self._positions[number], self.by_partition[number].snapshot(not complete)
-            )
-            for number in sorted(self._positions if complete else self._unsaved)
-        ]
+        numbers = sorted(self._positions if complete else self._unsaved)
+        positions = {number: self._positions[number] for number in numbers}
         self._unsaved.clear()
         self._logged *= not complete
-        for part in parts:
-            self._log(part)
-        return Checkpoint(parts, complete)
+        return Checkpoint(positions, self._parts(positions, not complete), complete)
+
+    def _parts(self, positions: dict[int, Position], changed_only: bool) -> Iterator[Progress]:
+        most_keys = 1 + _FLOATS_PER_PIECE // self._plan.model.width
+        for number, position in positions.items():
+            for snapshot in self.by_partition[number].snapshots(changed_only, most_keys):
+                self._log(part := Progress(number, position, snapshot))
+                yield part
 
     def _log(self, part: Progress) -> None:
         self._logged += _KEYS_PER_RECORD + len(part.snapshot.keys) + len(part.snapshot.removed)

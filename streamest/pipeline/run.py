@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from streamest.pipeline.banks import Banks
@@ -95,7 +96,7 @@ class _Run:
         # Threads pay off on a file. A pipe or a topic is after the least delay instead.
         threaded = self.feed.can_resume and not places.input_topics
         steps = self._estimate(banks, ahead(polls) if threaded else polls)
-        with closing(ahead(steps) if threaded else steps) as steps:
+        with closing(ahead(steps, attrgetter("checkpoint")) if threaded else steps) as steps:
             for step in steps:
                 for rows in step.batches:
                     check.saw_rows(rows)

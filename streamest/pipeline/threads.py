@@ -1,7 +1,6 @@
 """Lets one stage of a run work ahead of the next."""
 
-from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
@@ -9,14 +8,18 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Generator[Item], depth: int = 1) -> Generator[Item]:
-    """The same items and errors, made in another thread up to `depth` ahead. None ends them.
+def ahead(
+    items: Generator[Item], needs_quiet: Callable[[Item], object] = lambda _: False
+) -> Generator[Item]:
+    """The same items and errors, each made in another thread while the last is in use.
+
+    Nothing is made while an item that `needs_quiet` is in use. None ends the items.
 
     >>> list(ahead(n * n for n in range(4)))
     [0, 1, 4, 9]
     """
     with closing(items), ThreadPoolExecutor(1) as worker:
-        coming = deque(worker.submit(next, items, None) for _ in range(depth))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(worker.submit(next, items, None))
+        coming = None
+        while (item := (coming or worker.submit(next, items, None)).result()) is not None:
+            coming = None if needs_quiet(item) else worker.submit(next, items, None)
             yield item

@@ -62,4 +62,5 @@ if __name__ == "__main__":
     if "seconds_per_row" not in sys.argv[1]:
         feeds._MOST_ROWS_PER_POLL = 150
     banks._SMALL_LOG = 20  # so that the log of states is often written afresh
+    banks._FLOATS_PER_PIECE = 100
     main(sys.argv[2:])

@@ -1,6 +1,6 @@
 """What a sink does, and the one order in which it commits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    parts: list[Progress]
+    positions: dict[int, Position]
+    parts: Iterable[Progress] = ()  # copied from the banks as they are taken, to spare memory
     complete: bool = False  # it holds every key, so it replaces all earlier ones
 
 

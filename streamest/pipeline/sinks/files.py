@@ -123,7 +123,7 @@ class FileSink(Sink):
 
     def write_position(self, checkpoint: Checkpoint) -> None:
         manifest = self._manifest
-        manifest.positions |= {part.partition: part.position for part in checkpoint.parts}
+        manifest.positions |= checkpoint.positions
         manifest.output, manifest.rejects = self._output.extent(), self._rejects.extent()
         self._folder.draft(manifest)
 

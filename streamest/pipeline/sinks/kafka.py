@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +15,7 @@ from streamest.pipeline.rows import Rows
 from streamest.pipeline.sinks.base import Checkpoint, Progress, Sink, commit
 from streamest.pipeline.sinks.encoding import encode_messages, encode_rejects
 from streamest.pipeline.sinks.state_records import from_records, to_records
+from streamest_connectors.batch import Position
 from streamest_connectors.kafka.client import (
     Fenced,
     Member,
@@ -138,9 +139,10 @@ class GroupSink(_KafkaSink):
         for number, records in self._state.read(self._claimed):
             part = from_records(number, records, self._identity, self._state.name)
             committed = self._member.committed([(topic, number) for topic in self._topics])
+            in_state = _offsets({number: part.position} if part else {})
             if part and not committed:
                 log.warning("The group's offsets have expired. Resuming from those in its state.")
-            elif committed and (not part or not committed.items() <= _offsets([part]).items()):
+            elif not committed.items() <= in_state.items():
                 # A worker that has fallen out of the group may be seeing its successor's commits.
                 self._check_membership()
                 raise UserError(
@@ -160,7 +162,7 @@ class GroupSink(_KafkaSink):
         super().write(batches)
 
     def write_position(self, checkpoint: Checkpoint) -> None:
-        self._transaction().send_offsets(_offsets(checkpoint.parts), self._generation)
+        self._transaction().send_offsets(_offsets(checkpoint.positions), self._generation)
 
     def _leave(self) -> None:
         if self._member:
@@ -173,11 +175,11 @@ class GroupSink(_KafkaSink):
         super().close()
 
 
-def _offsets(parts: list[Progress]) -> dict[Partition, int]:
+def _offsets(positions: Mapping[int, Position]) -> dict[Partition, int]:
     return {
-        (topic, part.partition): offset
-        for part in parts
-        for topic, offset in part.position["offsets"].items()
+        (topic, number): offset
+        for number, position in positions.items()
+        for topic, offset in position["offsets"].items()
     }
 
 
@@ -237,7 +239,7 @@ class SoleSink(_KafkaSink):
 
     def finish(self) -> None:
         if self._in_transaction:
-            commit(self, Checkpoint([]))
+            commit(self, Checkpoint({}))
 
 
 def _digest(message: bytes) -> bytes:
