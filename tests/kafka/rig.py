@@ -13,6 +13,8 @@ from tests.pipeline.jobs import readings, start, streamest, untidy_csv, wait_for
 CLIENTS = ("kafka-python", "confluent")
 PAIRINGS = ("file-kafka", "kafka-file", "kafka-kafka")
 
+logging.getLogger("rig").addHandler(logging.NullHandler())  # it complains of every killed broker
+
 
 def by_key(lines):
     grouped = defaultdict(list)

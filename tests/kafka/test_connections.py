@@ -38,8 +38,9 @@ def test_a_wrong_password_is_named_and_not_shown(rig, secure_job):
     assert len(message.splitlines()) == 1
 
 
-@pytest.mark.parametrize("change", [{"tls": True}, {"ca_file": "absent.pem"}])
+@pytest.mark.parametrize("change", [{"timeout": 2}, {"ca_file": "absent.pem"}])
 def test_a_broker_that_cannot_be_trusted_is_named(rig, secure_job, change):
+    """A login asks for TLS even where the job does not."""
     secure_job(**change)
     assert "ca_file'" in rig.run(status=2)
 

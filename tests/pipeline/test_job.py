@@ -1,14 +1,17 @@
 import pickle
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamest.errors import UserError
+from streamest.models import KINDS
 from streamest.pipeline import jobfile
 from streamest.pipeline.job import Settings, load_job
 from tests.pipeline.jobs import TRACKING, refusal, streamest, write_job
 
+CONFIGS = Path(__file__).parents[2] / "configs"
 TEXT = """\
 # Noise in °C
 input = "in.csv"
@@ -161,3 +164,17 @@ def test_no_bytes_give_a_traceback(tmp_path_factory, place, dropped, added):
     path, clean = tmp_path_factory.getbasetemp() / "fuzzed.toml", TEXT.encode()
     path.write_bytes(clean[:place] + added + clean[place + dropped :])
     loads_or_is_refused(path)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(sorted(CONFIGS.glob("*.toml"))), st.data())
+def test_no_change_to_an_example_job_gives_a_traceback(path, data):
+    job = inner = jobfile.parse(path.read_text(encoding="utf-8"))
+    key = next(kind for kind in KINDS if kind in job)
+    while isinstance(inner[key], dict | list) and inner[key] and data.draw(st.integers(0, 3)):
+        inner = inner[key]
+        key = data.draw(
+            st.sampled_from([*(inner if isinstance(inner, dict) else range(len(inner)))])
+        )
+    inner[key] = data.draw(values)
+    loads_or_is_refused(job)

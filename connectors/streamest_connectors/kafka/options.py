@@ -26,7 +26,7 @@ class KafkaOptions(msgspec.Struct, frozen=True):
     group: Annotated[str, msgspec.Meta(pattern=rf"\A{_NAME}\Z")] | None = None
     timeout: Annotated[float, msgspec.Meta(ge=1, le=300)] = 10.0
     check_keys: bool = True
-    tls: bool = False
+    tls: bool | None = None
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
@@ -40,8 +40,9 @@ class KafkaOptions(msgspec.Struct, frozen=True):
 
     @property
     def security_protocol(self) -> str:
-        # A login implies TLS only if asked for, but a certificate is useless without it.
-        transport = "SSL" if self.tls or self.ca_file or self.cert_file else "PLAINTEXT"
+        # A password travels in the clear only where the job says so.
+        implied = self.tls is None and (self.sasl or self.ca_file or self.cert_file)
+        transport = "SSL" if self.tls or implied else "PLAINTEXT"
         return f"SASL_{transport}" if self.sasl else transport
 
     def problems(self) -> list[str]:
