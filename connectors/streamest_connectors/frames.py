@@ -33,14 +33,18 @@ def frame_batch(
     >>> batch.numbers["x"].to_list(), batch.rejects[0].where
     ([1.5, None], {'row': 2})
     """
-    fields = leaf_fields(frame.schema)
-    places = locate(requested_names(request), list(fields), "The frame")
-    paths = list(fields.values())
-    chosen = pick(frame, {name: paths[place] for name, place in places.items()})
+    chosen = named_fields(frame, requested_names(request))
     cells = Cells(chosen, np.arange(frame.height), FrameOrigin(chosen))
     converter = Converter(request, missing)
     converter.settle(Cells(chosen.head(1000), cells.records[:1000], cells.origin), None)
     return converter.convert(cells, {})
+
+
+def named_fields(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """The columns or nested fields that match these names, under these names."""
+    fields = leaf_fields(frame.schema)
+    places, paths = locate(list(names), list(fields), "The frame"), list(fields.values())
+    return pick(frame, {name: paths[place] for name, place in places.items()})
 
 
 def leaf_fields(schema: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:

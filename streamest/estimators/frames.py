@@ -31,7 +31,16 @@ def to_polars(frame: Any, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return frame if columns is None else frame[:, wanted]
     wrapped = _wrap(frame)
     labels = dict(zip(known, wrapped.columns, strict=True))
-    return pl.DataFrame({name: wrapped.get_column(labels[name]).to_polars() for name in wanted})
+    return pl.DataFrame({name: _converted(wrapped.get_column(labels[name])) for name in wanted})
+
+
+def _converted(column: nw.Series[Any]) -> pl.Series:
+    try:
+        return column.to_polars()
+    except (TypeError, ValueError, OverflowError):
+        # pandas lets a column mix types, as in [1.5, "ERR"]. As text, it reads as a file would.
+        values = column.to_native()
+        return pl.Series([str(it) for it in values]).set(pl.Series(values.isna().tolist()), None)
 
 
 def like(result: pl.DataFrame, frame: Any) -> Any:
@@ -53,6 +62,8 @@ def _wrap(frame: Any) -> nw.DataFrame[Any]:
         raise UserError(
             f"Expected a pandas, polars or Arrow frame, not {type(frame).__name__}."
         ) from None
+    except nw.exceptions.DuplicateError:
+        raise UserError("Two columns of the frame have the same name. Rename one.") from None
 
 
 def floats(column: pl.Series) -> np.ndarray:

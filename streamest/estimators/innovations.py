@@ -58,7 +58,7 @@ def last_row(model: KalmanModel, plan: KalmanPlan) -> LastRow:
         factor[np.tril_indices(count)] = plan.array("sensor_factor")
         np.fill_diagonal(factor, 1.0)
         mixing = factor.T[np.ix_(used, used)] @ mixing
-    if status != "outlier":
+    if plan.read("used"):
         last.gain[:, used] = np.linalg.solve(mixing.T, gains.T).T
     variances = np.nan_to_num(plan.array("variances")[used], posinf=0.0)
     last.innovation_covariance[np.ix_(used, used)] = mixing * variances @ mixing.T

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,13 +11,14 @@ from river import base
 
 from streamest.estimators.batches import Rows
 from streamest.estimators.frames import column_names, like, to_polars
+from streamest.estimators.single import as_time
 from streamest.estimators.smoothing import smooth
 from streamest.estimators.tracker import Forecast, Tracker, Unfitted
 from streamest.estimators.tuning.knobs import completed, starting_table
 from streamest.estimators.tuning.result import Fit
 from streamest.kernels.rows import NO_INPUT
 from streamest.models.kalman import build
-from streamest.models.kalman.settings import plain
+from streamest.models.kalman.settings import KalmanSettings, plain
 
 Sample = Mapping[Any, Any]
 Table = Mapping[str, Any]
@@ -69,13 +71,11 @@ class KalmanFilter(base.MultiTargetRegressor):
         dwell: float | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "time")}
-        self.time = time
+        self._time = time
         self.fitted: Fit | None = None
         self._adopt(plain(given))
 
     def _adopt(self, table: dict[str, Any]) -> None:
-        # As in river, settings are attributes, but for two whose names are taken.
-        vars(self).update({key: table[key] for key in table if key not in ("states", "forecast")})
         self._table, complete = table, completed(table)
         model = build(complete, self.time, None)
         self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
@@ -122,11 +122,16 @@ class KalmanFilter(base.MultiTargetRegressor):
         """The NIS and the state that `learn_one` would give. Changes nothing."""
         return self._tracker.preview(x, y)
 
-    def forecast(self, x: Sample | None = None, *, horizon: float | None = None) -> Forecast:
+    def forecast(
+        self, x: Sample | None = None, *, horizon: float | timedelta | None = None
+    ) -> Forecast:
         """The state and readings, with covariances, at the time in `x` or `horizon` from now.
 
         Without `time`, `horizon` counts rows.
         """
+        if horizon is not None:
+            whole, nanos = as_time(horizon, "horizon")
+            horizon = whole + nanos / 1e9
         return self._tracker.forecast(x or {}, horizon)
 
     def filter(self, frame: Any, detail: str = "covariance") -> Any:
@@ -168,6 +173,10 @@ class KalmanFilter(base.MultiTargetRegressor):
         if self.time is not None:
             estimates.insert_column(0, table[self.time])
         return like(estimates, frame)
+
+    @property
+    def time(self) -> str | None:
+        return self._time
 
     @property
     def states(self) -> list[str]:
@@ -219,3 +228,15 @@ class KalmanFilter(base.MultiTargetRegressor):
     def gain(self) -> np.ndarray:
         """The last row's [states, readings] gain. A missing reading's column is zero."""
         return self._tracker.last_row().gain
+
+
+def _setting(name: str) -> property:
+    def refuse(kf: KalmanFilter, value: object) -> None:
+        raise AttributeError(f"A filter's settings are fixed. Use clone({{{name!r}: ...}}).")
+
+    return property(lambda kf: copy.deepcopy(kf._table[name]), refuse)
+
+
+# As in river, settings are attributes, but for two whose names are taken.
+for _name in set(KalmanSettings.__struct_fields__) - {"states", "forecast"}:
+    setattr(KalmanFilter, _name, _setting(_name))

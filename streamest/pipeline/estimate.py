@@ -11,19 +11,19 @@ import polars as pl
 from streamest.errors import UserError
 from streamest.estimators.frames import column_names, like, to_polars
 from streamest.pipeline.job import load_job
-from streamest.pipeline.rows import describe, filter_batch
+from streamest.pipeline.rows import beside, describe, filter_batch
 from streamest.pipeline.tally import counted
 from streamest_connectors.batch import InputError
-from streamest_connectors.frames import frame_batch
+from streamest_connectors.frames import frame_batch, named_fields
 from streamest_connectors.names import as_hinted, matches
 
 
 def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any:
     """What `streamest run` would write, for a pandas, polars or Arrow frame.
 
-    `job` is a job file or a dict of the same keys. Its input and output play no part. Each row of
-    the result is for the same row of the frame: one that cannot be used is empty, but for the
-    status `rejected`, and a warning gives the reason.
+    `job` is a job file or a dict of the same keys. Of its input and output, only `input.missing`
+    counts. Each row of the result is for the same row of the frame: one that cannot be used has
+    the status `rejected` and no estimates, and a warning gives the reason.
 
     >>> frame = pl.DataFrame({"tank": ["a", "b", "a"], "depth": [2.0, 7.0, 4.0]})
     >>> level = {"motion": "level", "drift": 0, "measure": {"depth": 1}}
@@ -35,8 +35,9 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
     found = [matches(name, columns) for name in plan.input_columns]
     wanted = [columns[place] for places in found for place in places] if all(found) else None
+    table = to_polars(frame, wanted)
     try:
-        batch = frame_batch(to_polars(frame, wanted), plan.request)
+        batch = frame_batch(table, plan.request, loaded.missing)
     except InputError as error:
         raise UserError(*str(error).splitlines()) from error
     rows = filter_batch(plan.new_bank(), batch)
@@ -44,7 +45,9 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
         return like(rows.table, frame)
     count = counted(len(rows.rejects), "row")
     warnings.warn(f"{count} rejected. The first is {describe(rows.rejects[0])}", stacklevel=2)
-    return like(with_gaps(rows.table, [reject.where["row"] for reject in rows.rejects]), frame)
+    estimates = rows.table[:, batch.copied.width :]
+    estimates = with_gaps(estimates, [reject.where["row"] for reject in rows.rejects])
+    return like(beside(named_fields(table, plan.copied_columns), estimates), frame)
 
 
 def with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:

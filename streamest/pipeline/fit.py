@@ -39,7 +39,8 @@ def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) ->
         fit = fit_forgetting(job.kind, job.model_table, plan.model, *log)
     document = tomlkit.parse(jobfile.read_text(path))
     _update(document, job.kind, fit.settings)
-    return fit, tomlkit.dumps(document)
+    text = tomlkit.dumps(document)
+    return fit, text if text.endswith("\n") else text + "\n"
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -55,8 +55,9 @@ def draft_job(input: InputOptions, wishes: Wishes, rows: int) -> str:
 
     stem = re.sub(r"[^\w-]", "", Path(input.path).name.partition(".")[0]) or "log"
     reading = {name: it for name, it in msgspec.structs.asdict(survey.input).items() if it}
+    guessed = "guessed: the markers for no reading" if survey.markers else ""
     lines = [
-        _line("input", reading if len(reading) > 1 else survey.input.path),
+        _line("input", reading if len(reading) > 1 else survey.input.path, guessed),
         _line("output", wishes.output or f"{stem}-estimates.csv"),
         *_time_lines(time, wishes),
     ]
@@ -96,7 +97,10 @@ def _kalman(survey: Survey, wishes: Wishes, request: Request) -> list[str]:
     measure: dict[str, Any] = {}
     if position:
         measure["position"] = {"lat": position[0], "lon": position[1]}
-    measure |= {name: {"angle": "deg"} if survey.is_degrees(name) else {} for name in names}
+    for name in names:
+        measure[name] = {"angle": "deg"} if survey.is_degrees(name) else {}
+        if _clashes(name, [*names, *(("lat", "lon", "east", "north") if position else ())]):
+            measure[name]["of"] = re.sub(r"\W|^(?=\d)", "_", name) + "_estimate"
     columns = (*(position or ()), *names)
     batch = _sample(survey, replace(request, numbers=columns))
     motions = [wishes.motion] if wishes.motion else list(ORDERS)
@@ -116,12 +120,20 @@ def _kalman(survey: Survey, wishes: Wishes, request: Request) -> list[str]:
     return lines
 
 
+def _clashes(name: str, states: list[str]) -> bool:
+    """Whether a state of this name would be taken for another, or for a column of the output."""
+    stem = re.sub(r"(_rate|_accel)?(_std|_pred)?$", "", name, count=1)
+    return name in ("dt", "status", "nis") or (stem != name and stem in states)
+
+
 def _fitted_table(choice: Choice) -> dict[str, Any]:
     """Three digits are more than a log can tell."""
     drift, measure = {}, {}
     for name, fit in choice.fits.items():
         entry = fit.settings["measure"][name]
-        drift[name], std = (float(f"{it:.3g}") for it in (fit.settings["drift"], entry["std"]))
+        drift[entry.get("of", name)], std = (
+            float(f"{it:.3g}") for it in (fit.settings["drift"], entry["std"])
+        )
         measure[name] = entry | {"std": std} if len(entry) > 1 else std
     only = next(iter(drift.values()))
     return {"motion": choice.motion, "drift": drift if len(drift) > 1 else only, "measure": measure}

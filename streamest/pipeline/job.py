@@ -13,7 +13,7 @@ from streamest.errors import UserError, suggestion
 from streamest.estimators.bank import Bank
 from streamest.models import DETAILS, KINDS, Model, build_model
 from streamest.pipeline import jobfile
-from streamest.pipeline.places import Places, read_places
+from streamest.pipeline.places import STANDARD_STREAM, Places, read_places
 from streamest.settings import read_settings
 from streamest_connectors.batch import Request, TimeSpec
 
@@ -56,6 +56,11 @@ class Job:
     @property
     def time_columns(self) -> tuple[str, ...]:
         return listed(self.settings.time)
+
+    @property
+    def missing(self) -> tuple[str | float, ...]:
+        """The job's own markers for "no reading"."""
+        return self.places.input.missing if self.places.input else ()
 
     def plan(self, columns: Sequence[str] | None = None) -> "Plan":
         """The job's model for an input with these columns."""
@@ -119,7 +124,8 @@ def load_job(
     """Read a job from a file or a table, raising one error that lists every problem.
 
     `input` and `output` replace the job's own. Without `with_places`, the keys input, output
-    and kafka are passed over. `amend` may change the table before it is checked.
+    and kafka are passed over, but for the markers in `input.missing`.
+    `amend` may change the table before it is checked.
     """
     path = None if isinstance(source, Mapping) else Path(source)
     problems: list[str] = []
@@ -129,7 +135,7 @@ def load_job(
             if isinstance(source, Mapping)
             else jobfile.parse(jobfile.read_text(Path(source)))
         )
-        table = {key: given[key] for key in given if with_places or key not in _PLACE_KEYS}
+        table = dict(given) if with_places else _without_places(given)
         table = amend(jobfile.with_environment(table, problems))
         places = read_places(table, path.parent if path else Path(), input, output, problems)
         settings = _read_settings(table, problems)
@@ -137,6 +143,13 @@ def load_job(
         if problems:
             raise UserError(*dict.fromkeys(problems))
     return Job(settings, kind, model_table, places, path)
+
+
+def _without_places(given: Mapping[str, Any]) -> dict[str, Any]:
+    table = {key: given[key] for key in given if key not in _PLACE_KEYS}
+    if isinstance(source := given.get("input"), Mapping) and "missing" in source:
+        table["input"] = {"path": STANDARD_STREAM, "missing": source["missing"]}
+    return table
 
 
 @contextlib.contextmanager

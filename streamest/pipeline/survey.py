@@ -28,9 +28,14 @@ _KEY = re.compile(
     r"\b(id|key|name|serial|mmsi|imei|eui|deveui|icao|callsign|mac|tag)\b"
     r"|^(sensor|device|vehicle|station|node|mote|unit|site|ship|machine|meter|channel|track)$"
 )
-_NO_READING = re.compile(r"\b(true|truth|index|unnamed|seq|count|counter|cnt|row|label)\b")
+_NO_READING = re.compile(
+    r"\b(true|truth|index|unnamed|seq|count|counter|cnt|row|label|status|code|flag)\b"
+    r"|^(dt|year|month|day|hour|minute|second|doy|weekday|week)$"
+)
 _LATITUDE, _LONGITUDE = re.compile(r"\blat(itude)?\b"), re.compile(r"\b(lon|lng|long|longitude)\b")
-_ANGLE = re.compile(r"\b(heading|course|cog|bearing|azimuth|yaw|direction)\b")
+_ANGLE = re.compile(r"\b(heading|course|cog|bearing|azimuth|yaw|direction|dir|wd)\b")
+# What loggers write for "no reading": nines, the ends of an integer's range, and a few others.
+_MARKER = re.compile(r"-?99+(\.9+)?|-?3276[78]|65535|-?214748364[78]|4294967295|-(127|200|1000)")
 _EPOCH_UNITS = ((1e17, "ns"), (1e14, "us"), (1e11, "ms"))
 
 
@@ -46,6 +51,20 @@ def _named(pattern: re.Pattern[str], names: Sequence[str]) -> list[str]:
     return [name for name in names if pattern.search(_words(name))]
 
 
+def _markers(numbers: pl.DataFrame) -> list[float]:
+    """Usual markers that lie far from the other values, in every column that holds them."""
+    far: dict[float, bool] = {}
+    for column in numbers:
+        values = column.drop_nulls().unique().to_numpy()
+        ends = {values.min(), values.max()} if len(values) > 3 else ()
+        suspects = [float(end) for end in ends if _MARKER.fullmatch(f"{end:.12g}")]
+        rest = values[~np.isin(values, suspects)]
+        for suspect in suspects:
+            far[suspect] = far.get(suspect, True) and np.abs(rest - suspect).min() > np.ptp(rest)
+    inside = (it for it in far for c in numbers if (c < it).any() and (c > it).any() and it in c)
+    return sorted({it for it in far if far[it]}.difference(inside))
+
+
 @dataclass
 class Survey:
     """A sample of a log. Every guess is tried on the reader that the job will use."""
@@ -54,6 +73,7 @@ class Survey:
     rows: int
     names: list[str] = field(init=False)
     numbers: pl.DataFrame = field(init=False)
+    markers: list[float] = field(init=False)  # that were found to mean "no reading"
     texts: pl.DataFrame = field(init=False)  # of every column
 
     def __post_init__(self) -> None:
@@ -69,6 +89,11 @@ class Survey:
         sample = self.read(Request(numeric, keep=tuple(self.names)), self.rows)
         self.numbers = sample.numbers.fill_nan(None)
         self.texts = sample.copied
+        self.markers = _markers(self.numbers)
+        if self.markers:
+            missing = (*self.input.missing, *self.markers)
+            self.input = msgspec.structs.replace(self.input, missing=missing)
+            self.numbers = self.numbers.select(pl.all().replace(self.markers, None))
 
     def read(self, request: Request, rows: int) -> Batch:
         with contextlib.closing(FileFeed(self.input, None, _BLOCK_BYTES)) as feed:
@@ -83,24 +108,23 @@ class Survey:
 
     def key(self, time: TimeSpec | None) -> str | None:
         """A column that is named like one, or whose groups put the rows in order."""
-        taken = time.columns if time else ()
-        few = [
-            name
-            for name in self.names
-            if name not in taken
-            and self.texts[name].null_count() <= 0.1 * self.texts.height
-            and self.texts[name].n_unique() <= self.texts.height / 3
-            and (name not in self.numbers.columns or self._is_whole(name))
-        ]
+        few = self._groupings(time)
         several = [name for name in few if self.texts[name].n_unique() > 1]
-        if named := _named(_KEY, several):
-            return min(named, key=lambda name: self._roughness(time, name))
-        roughness = {name: self._roughness(time, name) for name in several[:20]}
-        if roughness and min(roughness.values()) < 0.5 * self._roughness(time, None):
-            return min(roughness, key=roughness.__getitem__)
-        # A log sorted by sensor may show only its first in the sample.
-        partial = self.texts.height >= 0.9 * self.rows
-        return next(iter(_named(_KEY, few)), None) if partial else None
+        gains = {name: self._gain(time, [], name) for name in several[:20]}
+        candidates = _named(_KEY, list(gains)) or [name for name in gains if gains[name] > 2]
+        if not candidates:
+            # A log sorted by sensor may show only its first in the sample.
+            partial = self.texts.height >= 0.9 * self.rows
+            return next(iter(_named(_KEY, few)), None) if partial else None
+        key = max(candidates, key=gains.__getitem__)
+        for other in gains:
+            if other != key and self._gain(time, [key], other) > 4:
+                raise UserError(
+                    f"The rows seem to differ by both {key!r} and {other!r}, and a job has one "
+                    "key. Give each reading a column of its own, or join the two. To go on "
+                    "regardless, choose with --key."
+                )
+        return key
 
     def position(self) -> tuple[str, str] | None:
         for lat in _named(_LATITUDE, self.readings(())):
@@ -165,21 +189,37 @@ class Survey:
             return self._tried(time)
         return time if first.height > len(first.rejects) else None
 
-    def _roughness(self, time: TimeSpec | None, key: str | None) -> float:
-        """How much readings jump, and times stall, from one row of a group to the next."""
-        taken = [*(time.columns if time else ()), key or ""]
-        group = pl.lit(0) if key is None else pl.lit(self.texts[key])
-        frame = self.numbers.select(self.readings(taken))
-        jumps = frame.select(pl.all().diff().over(group).abs().mean() / pl.all().std())
-        roughness = float(np.nanmean(jumps.to_numpy())) if frame.width else 0.0
-        if time:
-            batch = self.read(Request((), key, time), self.rows)
-            clock = pl.DataFrame({"time": batch.times, "key": 0 if key is None else batch.keys})
-            steps = pl.col("time").to_physical()
-            roughness += (
-                clock.select((steps <= steps.cum_max().shift()).over("key").mean()).item() or 0
-            )
-        return roughness
+    def _groupings(self, time: TimeSpec | None) -> list[str]:
+        return [
+            name
+            for name in self.names
+            if name not in (time.columns if time else ())
+            and self.texts[name].null_count() <= 0.1 * self.texts.height
+            and self.texts[name].n_unique() <= self.texts.height / 3
+            and (name not in self.numbers.columns or self._is_whole(name))
+        ]
+
+    def _gain(self, time: TimeSpec | None, keys: list[str], extra: str) -> float:
+        """How many times less the readings jump, and the time stalls, with one more key."""
+        taken = [*(time.columns if time else ()), *keys, extra]
+        readings = self.numbers.select(self.readings(taken))
+        clock = self.read(Request((), None, time, (*keys, extra)), self.rows) if time else None
+
+        def roughness(names: list[str]) -> float:
+            def groups(frame: pl.DataFrame) -> list[pl.Expr]:
+                return [pl.lit(0), *(pl.lit(frame[name]) for name in names)]
+
+            total = 0.0
+            if readings.width:
+                steps = pl.all().diff().over(groups(self.texts)).abs()
+                total += np.nanmean(readings.select(steps.mean() / pl.all().std()).to_numpy())
+            if clock and clock.times is not None:
+                now = pl.first().to_physical()
+                stalls = (now <= now.cum_max().shift()).over(groups(clock.copied))
+                total += clock.times.to_frame().select(stalls.mean()).item() or 0
+            return max(total, 1e-9)
+
+        return roughness(keys) / roughness([*keys, extra])
 
     def _counts(self, name: str) -> bool:
         """Whether a column goes up in equal steps, for each sensor or for all."""

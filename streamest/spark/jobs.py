@@ -21,9 +21,9 @@ def estimate(
 ) -> DataFrame:
     """What `streamest run` would write for the sorted rows of a batch or streaming DataFrame.
 
-    `job` is a job file or a dict of the same keys, and needs `time` or `order_by`. Its input and
-    output play no part. A row that cannot be used has the status `rejected` and no estimates, and
-    `reasons` adds a last column, `reason`, that says why.
+    `job` is a job file or a dict of the same keys, and needs `time` or `order_by`. Of its input
+    and output, only `input.missing` counts. A row that cannot be used has the status `rejected`
+    and no estimates, and `reasons` adds a last column, `reason`, that says why.
 
     A stream keeps its keys' states in `buckets` groups. That number bounds how many cores it can
     use, and is fixed for the life of a checkpoint.

@@ -89,7 +89,9 @@ class Task:
         # Kept columns go around polars, so they may be of any type.
         request = request or replace(self.plan.request, keep=())
         with as_user_error():
-            return Converter(request, settled=self.settled | {"unordered": True})
+            return Converter(
+                request, self.plan.job.missing, settled=self.settled | {"unordered": True}
+            )
 
     def read(self, table: pa.Table, converter: Converter) -> Batch:
         with as_user_error():

@@ -141,3 +141,58 @@ def test_overflow_starts_afresh_and_leaves_no_nan():
     table = kf.filter(pl.DataFrame({"z": [0.0, 0, 1.7e308, -1.7e308, *[0.0] * 2000]}))
     assert "reset" in table["status"].to_list()
     assert abs(kf.state["z"]) < 1e-6
+
+
+@pytest.mark.parametrize("start", [0, 0.001, 359.5])
+def test_a_heading_that_starts_at_north(start):
+    measure = {"h": {"std": 1, "angle": "deg"}}
+    kf = KalmanFilter(motion="constant_velocity", drift=0.1, gate=0.999, measure=measure)
+    for way in 1, -1:
+        table = kf.clone().filter(pl.DataFrame({"h": (start + way * np.arange(20.0)) % 360}))
+        assert table["h_rate"][1:].to_list() == pytest.approx([way] * 19)
+
+
+@pytest.mark.parametrize("first", [(359, 1), (0, 358), (1, 359)])
+@pytest.mark.parametrize("options", [{}, {"gate": 0.999}, {"R": [[1, 0.5], [0.5, 1]]}])
+def test_two_compasses_either_side_of_north(first, options):
+    entry = {"of": "h", "angle": "deg"} | ({} if "R" in options else {"std": 1})
+    kf = KalmanFilter(
+        motion="level", drift=1, measure=dict.fromkeys("ab", entry), time="t", **options
+    )
+    # After the long gap the forecast is north, and the compasses are either side of south.
+    for t, (a, b), heading in (0, first, 0), (1, (359, 1), 0), (1e9, (179, 181), 180):
+        kf.learn_one({"t": t}, {"a": a, "b": b})
+        assert (kf.status, (kf.state["h"] - heading + 2) % 360 < 4) == ("ok", True)
+
+
+@pytest.mark.parametrize("options", [{}, {"rewind": 3}, {"modes": {"a": {}, "b": {"drift": 1}}}])
+def test_a_wild_reading_costs_only_itself(options):
+    x, y = np.random.default_rng(0).normal(size=(2, 100))
+    frame, wild = pl.DataFrame({"t": range(100), "x": x, "y": y}), np.arange(100) % 10 == 9
+    kf = KalmanFilter(
+        motion="level", drift=0.1, measure={"x": 1, "y": 1}, gate=0.99999, time="t", **options
+    )
+    for name in "xy":
+        gated = kf.clone().filter(frame.with_columns(frame[name] + 99 * wild))
+        absent = kf.clone().filter(frame.with_columns(frame[name] + np.where(wild, np.nan, 0)))
+        assert (gated["status"] == "outlier").to_list() == wild.tolist()
+        assert gated.drop("status", "nis").equals(absent.drop("status", "nis"))
+
+
+def test_a_dead_sensor_does_not_unseat_its_healthy_twin():
+    a, b = np.random.default_rng(0).normal(size=(2, 300))
+    b[100:], a[200:] = -999, a[200:] + 50
+    measure = dict.fromkeys("ab", {"of": "x", "std": 1})  # noqa: RUF024
+    kf = KalmanFilter(motion="level", drift=0.1, measure=measure, gate=0.9999)
+    table = kf.filter(pl.DataFrame({"a": a, "b": b}))
+    assert table["x"][100:200].abs().max() < 2
+    assert (table["status"] == "reset").arg_true().to_list() == [204]
+    assert (table["x"][204:] - 50).abs().max() < 3
+
+
+@pytest.mark.parametrize("quiet", [0, 0.01])
+def test_noise_that_was_learned_too_low_cannot_lock_out(quiet):
+    z = np.random.default_rng(0).normal(0, 3, 3000)
+    z[500:1500] *= quiet
+    kf = KalmanFilter(motion="level", drift=0.01, measure={"z": 3}, adapt=50, gate=0.999)
+    assert (kf.filter(pl.DataFrame({"z": z}))["status"][1500:] != "ok").sum() < 20

@@ -5,6 +5,7 @@ import datetime
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from river import compose, evaluate, linear_model, metrics, preprocessing
@@ -154,3 +155,32 @@ def test_the_denoiser_helps_a_regression_and_counts_each_sample_once():
         before = denoiser.transform_one(sample := {"x": x})
         denoiser.learn_one(sample)
         assert before["x"] == denoiser.transform_one(sample)["x"] == expected[k]
+
+
+def test_settings_cannot_seem_to_change():
+    kf = tracker()
+    with pytest.raises(AttributeError, match="clone"):
+        kf.drift = 100
+    kf.measure["x"] = 100
+    assert (kf.drift, kf.measure, kf.clone({"drift": 2}).drift) == (0.5, TRACKING["measure"], 2)
+
+
+def test_a_horizon_may_be_a_timedelta():
+    kf = tracker()
+    kf.filter(LOG)
+    span = datetime.timedelta(seconds=1.5)
+    assert kf.forecast(horizon=span).state == kf.forecast(horizon=1.5).state
+
+
+def test_a_pandas_column_of_mixed_types_reads_as_a_file_would():
+    frame = pd.DataFrame({"id": [2**53, 2**53 + 1] * 2, "x": [1.5, "ERR", -999, None]})
+    level = {"motion": "level", "drift": 1, "measure": {"x": 1}}
+    job = {"input": {"path": "${NOWHERE}", "missing": [-999]}, "key": "id", "kalman": level}
+    with pytest.warns(match="1 row rejected"):
+        table = estimate(frame, job)
+    assert table["status"].tolist() == ["ok", "rejected", "missing", "missing"]
+    assert table["id"].equals(frame["id"])
+    with pytest.raises(UserError, match="'x' holds values that are not numbers"):
+        KalmanFilter(**level).filter(frame)
+    with pytest.raises(UserError, match="the same name"):
+        KalmanFilter(**level).filter(frame[["x", "x"]])

@@ -136,3 +136,32 @@ def test_names_stay_text(tmp_path):
 def test_refusals_name_the_cause(tmp_path, text, flags, message):
     (tmp_path / "log.csv").write_text(text)
     assert message in refusal("init", tmp_path / "log.csv", *flags)
+
+
+def test_a_marker_is_told_from_a_reading(tmp_path):
+    outage = (np.arange(400) // 10) == 7
+    job = job_for(
+        tmp_path, {"v": np.where(outage, -999, WALK), "p": (990 + WALK).round().clip(0, 999)}
+    )
+    assert job["input"]["missing"] == [-999]
+    assert pl.read_csv(tmp_path / "estimates.csv")["v"].min() > -100
+
+
+def test_calendar_columns_and_a_jumpy_count_are_neither_keys_nor_readings(tmp_path):
+    columns = {"day": TIMES.dt.day(), "hour": TIMES.dt.hour(), "v": WALK}
+    job = job_for(tmp_path, columns | {"sats": np.random.default_rng(2).integers(5, 12, 400)})
+    assert ("key" in job, list(job["kalman"]["measure"])) == (False, ["v", "sats"])
+
+
+def test_a_log_with_a_row_for_each_metric_is_refused(tmp_path):
+    turn = np.arange(400)
+    columns = {"time": turn // 4, "device": turn % 2, "metric": np.array(["t", "p"])[turn // 2 % 2]}
+    pl.DataFrame(columns | {"v": WALK + 1e5 * (turn // 2 % 2)}).write_csv(tmp_path / "log.csv")
+    assert "both 'device' and 'metric'" in refusal("init", tmp_path / "log.csv")
+
+
+def test_columns_named_like_states_or_output(tmp_path):
+    names = ["flow", "flow_rate", "flow_std", "flow_pred", "dt", "status"]
+    flags = [word for name in names for word in ("--measure", name)]
+    job = job_for(tmp_path, dict.fromkeys(names, WALK), *flags, "--motion", "constant_velocity")
+    assert list(job["kalman"]["measure"]) == names

@@ -3,9 +3,10 @@
 import math
 
 from streamest.kernels.compiler import kernel
+from streamest.kernels.kalman.angles import wrap
 from streamest.kernels.kalman.factor import factorise
 from streamest.kernels.kalman.plan import ESTIMATE, MEAN, KalmanPlan, kalman_plan_at, triangle
-from streamest.kernels.kalman.recursion import move_mean, wrap
+from streamest.kernels.kalman.recursion import move_mean
 from streamest.kernels.kalman.track import prepare
 from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import OK, STARTED, batch_plan_at, elapsed, load_row, stamp

@@ -60,6 +60,15 @@ def variance_of(factor: Floats, i: int, size: int) -> float:
 
 
 @inline
+def variance_along(factor: Floats, h: Floats, size: int) -> float:
+    variance = 0.0
+    for j in range(size):
+        column = factor + triangle(j)
+        variance += column[j] * (h[j] + dot(column, h, j)) ** 2
+    return variance
+
+
+@inline
 def expand(packed: Floats, factor: Floats, size: int) -> None:
     """The upper triangle of the covariance, packed by column."""
     for k in range(size):

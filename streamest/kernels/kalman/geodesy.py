@@ -11,6 +11,7 @@ import numpy as np
 
 from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman import unknowns
+from streamest.kernels.kalman.angles import wrap
 from streamest.kernels.kalman.factor import transform
 from streamest.kernels.kalman.plan import (
     ESTIMATE,
@@ -20,7 +21,6 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
-from streamest.kernels.kalman.recursion import wrap
 from streamest.kernels.memory import Floats
 from streamest.kernels.vectors import copy, fill
 

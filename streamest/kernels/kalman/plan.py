@@ -49,6 +49,8 @@ class KalmanPlan(RowPlan):
     observed: Floats  # the same, but with position fixes in metres
     homes: Ints  # the block of each reading
     periods: Floats  # a full turn for a reading that is an angle, and else 0
+    twins: Ints  # for each reading, the first that measures the same thing
+    widths: Ints  # for each reading, how many stand or fall with it: 2 for a position
     slopes_vary: bool
     correlation_varies: bool
     H: Floats
@@ -75,6 +77,8 @@ class KalmanPlan(RowPlan):
     observe_rare: int
     linearise_motion: int  # only if nonlinear: fills F and `moved`
     linearise_sensors: int  # only if nonlinear: fills H and `expected`
+    wrap_residuals: int  # only with angles
+    gate: int
     locate: int
     recentre: int
     reframe: int
@@ -139,6 +143,9 @@ class KalmanPlan(RowPlan):
     steady: bool  # it is at its fixed point, so the last gains serve again
     steady_dt: float  # NaN unless the last step ended at a fixed point
     before: Floats  # the state before this step
+    predicted: Floats  # the gate's copy of the state before any reading
+    offered: Floats  # and of `observed`
+    aside: Floats  # for each reading, whether the gate set it aside
     fixed_point: Floats
     origin: Floats  # the anchor that `observed` is measured from, and room for another
     carried: Floats  # a state on its way back through the smoother

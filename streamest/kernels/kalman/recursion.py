@@ -83,11 +83,6 @@ def move_unknowns(plan: KalmanPlan, estimate: Floats) -> int:
 
 
 @inline
-def wrap(angle: float, period: float) -> float:
-    return angle - period * float(np.rint(angle / period))
-
-
-@inline
 def is_present(plan: KalmanPlan, reading: int) -> bool:
     return finite(plan.observed[reading]) and finite(plan.R[reading * (plan.readings + 1)])
 
@@ -106,15 +101,13 @@ def _find_residuals(plan: KalmanPlan, estimate: Floats, size: int) -> None:
             expected = plan.d[i] + dot(h, estimate + (MEAN + block * size), size)
         unknown = unknowns_of(plan, estimate, block)
         determined = not unknown[0] or unknowns.most_seen(unknown, h, size) < 0
-        residual = plan.observed[i] - expected
-        # An angle's first reading is taken as it is written, such as 350 and not -10.
-        if plan.periods[i] and (determined or expected):
-            residual = wrap(residual, plan.periods[i])
         usable = is_present(plan, i) and expected == expected
         plan.expected[i] = expected if determined else np.nan
-        plan.residuals[i] = residual if usable else np.nan
+        plan.residuals[i] = plan.observed[i] - expected if usable else np.nan
         used += usable
     plan.used = used
+    if plan.wrap_residuals:
+        call(plan.wrap_residuals, plan, estimate)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""One row of one key: its checks, its clock, the gate, and starting afresh."""
+"""One row of one key: its checks, its clock, and starting afresh."""
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from streamest.kernels.rows import (
     NO_INPUT,
     NOT_FINITE,
     OK,
-    OUTLIER,
     RESET,
     STARTED,
     TIME,
@@ -130,18 +129,16 @@ def begin(plan: KalmanPlan, state: Floats) -> int:
 
 
 @inline
-def _filter(plan: KalmanPlan, state: Floats) -> None:
+def predict_row(plan: KalmanPlan, state: Floats) -> None:
     if plan.locate:
         call(plan.locate, plan, state)
     call(plan.predict, plan, state + ESTIMATE)
+
+
+@inline
+def filter_row(plan: KalmanPlan, state: Floats) -> None:
+    predict_row(plan, state)
     call(plan.update, plan, state + ESTIMATE)
-
-
-@kernel
-def _filter_afresh(plan: KalmanPlan, state: Floats, from_prior: bool) -> None:
-    plan.steady, plan.from_prior = False, from_prior and plan.has_prior
-    call(plan.begin, plan, state)
-    _filter(plan, state)
 
 
 @inline
@@ -174,30 +171,6 @@ def _settle(plan: KalmanPlan, state: Floats) -> None:
         plan.steady_dt = plan.dt[0]
 
 
-@kernel
-def _gate(plan: KalmanPlan, state: Floats) -> int:
-    """Undo the update if it was too surprising, and start afresh if that keeps happening.
-
-    Runs are counted by reading, so that one sensor's good rows cannot hide another's lock-out.
-    """
-    rejected, longest = plan.gated > plan.limits[plan.freedom], 0.0
-    if rejected:
-        copy(state, plan.before, plan.core_width)
-    for i in range(plan.readings):
-        if plan.residuals[i] == plan.residuals[i]:
-            state[plan.runs_at + i] = state[plan.runs_at + i] + 1.0 if rejected else 0.0
-            longest = max(longest, state[plan.runs_at + i])
-    if not rejected:
-        return OK
-    plan.steady, plan.steady_dt = False, np.nan
-    if longest >= plan.reset_after:
-        # The prior told where the track began, which is no guide to where it is now.
-        _filter_afresh(plan, state, not plan.self_starting)
-        return RESET
-    call(plan.predict, plan, state + ESTIMATE)
-    return OUTLIER
-
-
 @inline
 def _adapt(plan: KalmanPlan, state: Floats) -> None:
     """One step of online EM: move each noise variance towards its expected squared error."""
@@ -214,8 +187,10 @@ def _adapt(plan: KalmanPlan, state: Floats) -> None:
 @kernel
 def _recover(plan: KalmanPlan, state: Floats) -> int:
     """Start afresh, because the estimate has overflowed or left the domain of a formula."""
-    plan.steady_dt = np.nan
-    _filter_afresh(plan, state, not plan.self_starting)
+    plan.steady, plan.steady_dt = False, np.nan
+    plan.from_prior = plan.has_prior and not plan.self_starting
+    call(plan.begin, plan, state)
+    filter_row(plan, state)
     if not all_finite(state + (ESTIMATE + MEAN), plan.states):
         plan.from_prior = False
         call(plan.begin, plan, state)
@@ -248,14 +223,14 @@ def step(plan: KalmanPlan, state: Floats) -> int:
         state[SPAN] = dt
     if plan.runs_at or (plan.invariant and not plan.steady):
         copy(plan.before, state, plan.core_width)
-    _filter(plan, state)
+    filter_row(plan, state)
     if plan.runs_at:
-        status = _gate(plan, state) or status
+        status = call(plan.gate, plan, state) or status
     if status == OK and plan.invariant and not plan.steady:
         _settle(plan, state)
     if not all_finite(state + (ESTIMATE + MEAN), plan.states):
         status = _recover(plan, state)
-    if status == OK and plan.scales_at:
+    if plan.scales_at and plan.used and status != RESET:
         _adapt(plan, state)
     if plan.recentre:
         call(plan.recentre, plan, state)

@@ -26,6 +26,18 @@ def is_unknown(unknowns: Floats, i: int, size: int) -> bool:
     return False
 
 
+@inline
+def is_never_read(unknowns: Floats, h: Floats, size: int) -> bool:
+    """Whether some unknown lies wholly among the states that h reads."""
+    for column in range(int(unknowns[0])):
+        within = True
+        for i in range(size):
+            within &= h[i] != 0.0 or unknowns[1 + column * size + i] == 0.0
+        if within:
+            return True
+    return False
+
+
 @kernel
 def _overlap(h: Floats, direction: Floats, size: int) -> float:
     value, terms = 0.0, 0.0

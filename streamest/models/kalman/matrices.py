@@ -1,6 +1,7 @@
 """Matrices whose entries are numbers or formulas."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -107,6 +108,17 @@ class Functions:
             return self.slopes.variables(row) | self.offsets.variables(row)
         chosen = self.formulas if row is None else [self.formulas[row]]
         return set().union(*(formula.variables for formula in chosen))
+
+    def twins(self) -> np.ndarray:
+        """For each function, the first that differs from it by no more than an offset."""
+        varying = defaultdict(set)
+        for (i, j), entry in self.slopes.formulas.items():
+            varying[i].add((j, entry))
+        first: dict[object, int] = {}
+        slopes = [
+            (row.tobytes(), frozenset(varying[i])) for i, row in enumerate(self.slopes.numbers)
+        ]
+        return np.array([first.setdefault(each, i) for i, each in enumerate(slopes)])
 
     def curved(self, states: Sequence[str]) -> np.ndarray:
         """[functions, states]: which states must be known before each can be linearised."""

@@ -8,6 +8,8 @@ from streamest.errors import UserError
 from streamest.kernels import program, rows
 from streamest.kernels.compiler import entry, routine
 from streamest.kernels.kalman import (
+    angles,
+    gate,
     geodesy,
     history,
     mixture,
@@ -38,10 +40,7 @@ def full_plan(model: "KalmanModel") -> KalmanPlan:
     plan = core_plan(model)
     plan.set(self_starting=model.self_starting)
     if given.gate:
-        from scipy.special import chdtri  # slow to import, and needed only here
-
-        limits = chdtri(np.arange(1, len(model.readings) + 1), 1 - given.gate)
-        plan.set(runs_at=layout.runs_at, limits=np.array([np.inf, *limits]))
+        plan.set(**_gate_fields(model, given.gate))
     if layout.kept:
         plan.set(advance=plan.step, step=routine(history.step))
     if given.lag:
@@ -172,6 +171,10 @@ def _sensor_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
     unscented = expected.formulas and model.settings.method == "ukf"
     periods = [each.period for each in model.measured]
     fields = assembly.sensors | {"periods": np.array(periods + [0.0] * n)}
+    if any(periods):
+        fields["wrap_residuals"] = routine(angles.wrap_residuals)
+    if any(periods) or model.settings.gate:
+        fields["twins"] = expected.twins()
     fields["R"] = np.zeros(m * m) if unscented else fields["given_R"]
     if expected.formulas:
         fields["H"] = np.zeros(m * n)
@@ -189,6 +192,21 @@ def _sensor_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
     if model.nonlinear:
         fields["curved"] = np.vstack([expected.curved(model.states), np.zeros(n, np.int64)])
     return fields | (_position_fields(model) if model.geographic else {})
+
+
+def _gate_fields(model: "KalmanModel", quantile: float) -> dict[str, Any]:
+    from scipy.special import chdtri  # slow to import, and needed only here
+
+    count = len(model.readings)
+    return {
+        "gate": routine(gate.gate),
+        "runs_at": model.layout.runs_at,
+        "limits": np.array([np.inf, *chdtri(np.arange(1, count + 1), 1 - quantile)]),
+        "widths": np.array([1 + each.fix for each in model.measured]),
+        "predicted": np.zeros(model.layout.core_width),
+        "offered": np.zeros(count),
+        "aside": np.zeros(count),
+    }
 
 
 def _position_fields(model: "KalmanModel") -> dict[str, Any]:
