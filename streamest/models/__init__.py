@@ -8,8 +8,9 @@ from streamest.models.model import DETAILS, Model
 
 __all__ = ["DETAILS", "KINDS", "Model", "build_model"]
 
-# Each is a job's table, and a module here with a function `build`.
-KINDS = ("kalman", "rls", "nonlinear")
+# Each of a job's model tables, and the module here whose function `build` reads it.
+_MODULES = {"kalman": "kalman", "rls": "least_squares.rls", "nonlinear": "least_squares.nonlinear"}
+KINDS = tuple(_MODULES)
 
 
 def build_model(
@@ -20,5 +21,6 @@ def build_model(
     columns: Sequence[str] | None = None,
 ) -> Model:
     """The model that a job's table describes. `columns` are the input's, when they are known."""
-    model: Model = importlib.import_module(f"{__name__}.{kind}").build(table, time, columns)
+    module = importlib.import_module(f"{__name__}.{_MODULES[kind]}")
+    model: Model = module.build(table, time, columns)
     return model

@@ -13,8 +13,8 @@ from streamest.kernels.least_squares.nonlinear import step
 from streamest.kernels.least_squares.nonlinear.plan import WEIGHING
 from streamest.kernels.rows import OK, RESET
 from streamest.models.expressions import TIME, variable
-from streamest.models.nonlinear import NonlinearModel
-from streamest.models.regression_feed import evaluate
+from streamest.models.least_squares.nonlinear import NonlinearModel
+from streamest.models.least_squares.regression_feed import evaluate
 
 _EVALUATIONS_PER_PARAMETER = 1000
 

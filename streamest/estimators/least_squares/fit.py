@@ -18,7 +18,7 @@ from streamest.kernels.compiler import entry, routine
 from streamest.kernels.least_squares import covariance, report, step
 from streamest.kernels.least_squares.plan import COUNT, STATISTICS, TRACKED, FitPlan
 from streamest.kernels.rows import COLUMNS
-from streamest.models.regression import Regression
+from streamest.models.least_squares.regression import Regression
 
 Sample = Mapping[Any, Any]
 

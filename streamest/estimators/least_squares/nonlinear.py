@@ -8,7 +8,7 @@ from streamest.errors import UserError
 from streamest.estimators.least_squares.fit import UNNAMED
 from streamest.estimators.least_squares.regressor import LeastSquares
 from streamest.kernels import rows
-from streamest.models.nonlinear import NonlinearModel, build
+from streamest.models.least_squares.nonlinear import NonlinearModel, build
 
 
 class NonlinearRegressor(LeastSquares):

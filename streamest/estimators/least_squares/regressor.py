@@ -17,7 +17,7 @@ from streamest.estimators.frames import column_names, floats, like, to_polars
 from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
 from streamest.estimators.least_squares.inference import Inference
 from streamest.kernels.rows import OK, RESET
-from streamest.models.regression import Regression
+from streamest.models.least_squares.regression import Regression
 
 
 class LeastSquares(Inference):

@@ -13,8 +13,8 @@ from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
 from streamest.estimators.least_squares.regressor import LeastSquares, keys_by_name
 from streamest.estimators.single import as_number
 from streamest.kernels import rows
-from streamest.models.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
-from streamest.models.widening import widen
+from streamest.models.least_squares.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
+from streamest.models.least_squares.widening import widen
 from streamest.settings import read_settings
 
 

@@ -11,10 +11,10 @@ from streamest.errors import UserError
 from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares import noise, step
 from streamest.kernels.least_squares.plan import FitPlan
-from streamest.models.constraints import solve_constraints
 from streamest.models.expressions import ONE, ZERO
+from streamest.models.least_squares.constraints import solve_constraints
+from streamest.models.least_squares.regression import MAX_COEFFICIENTS, FitSettings, Regression
 from streamest.models.model import Simulator
-from streamest.models.regression import MAX_COEFFICIENTS, FitSettings, Regression
 from streamest.settings import read_settings
 
 NOTHING_TO_FIT = "features is empty and fit_intercept is false: nothing is left to fit."
@@ -125,7 +125,7 @@ class RLSModel(Regression):
         return factor
 
     def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
-        from streamest.models.regression_feed import linear_feed
+        from streamest.models.least_squares.regression_feed import linear_feed
 
         return linear_feed(self, random, keys)
 

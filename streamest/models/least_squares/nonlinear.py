@@ -12,9 +12,9 @@ from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares.nonlinear import descent, review, step
 from streamest.kernels.least_squares.nonlinear.plan import SCHEDULE, CurvePlan
 from streamest.models.expressions import derivative, variable
+from streamest.models.least_squares.regression import FitSettings, Regression
 from streamest.models.model import Simulator
 from streamest.models.parser import Scope
-from streamest.models.regression import FitSettings, Regression
 from streamest.settings import read_settings
 
 MAX_PARAMETERS = 64
@@ -118,7 +118,7 @@ class NonlinearModel(Regression):
         return routine(step.predict)
 
     def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
-        from streamest.models.regression_feed import nonlinear_feed
+        from streamest.models.least_squares.regression_feed import nonlinear_feed
 
         return nonlinear_feed(self, random, keys)
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from streamest.kernels.program import Op
 from streamest.models.expressions import TIME, Expr, in_order, variable
+from streamest.models.least_squares.regression import Regression
 from streamest.models.model import Simulator
-from streamest.models.regression import Regression
 
 if TYPE_CHECKING:
-    from streamest.models.nonlinear import NonlinearModel
-    from streamest.models.rls import RLSModel
+    from streamest.models.least_squares.nonlinear import NonlinearModel
+    from streamest.models.least_squares.rls import RLSModel
 
 # The noise level of a model that states none.
 _USUAL_NOISE = 0.1

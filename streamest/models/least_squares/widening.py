@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamest.kernels.least_squares.plan import BLOCKS, FADED, NOISE_MASS, TRACKED
-from streamest.models.rls import RLSModel
+from streamest.models.least_squares.rls import RLSModel
 
 
 def widen(old: RLSModel, state: np.ndarray, new: RLSModel) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The `[rls]` and `[nonlinear]` tables."""
