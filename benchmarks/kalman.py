@@ -121,6 +121,10 @@ def in_a_batch(states, recursion):
     target = (2 if states <= 16 else 1) if recursion else (5 if states >= 4 else None)
     case = f"filter, {states} states, {'recursion running' if recursion else 'time-invariant'}"
     compare(case, contenders, len(problem.z), target)
+    if recursion and states <= LARGEST_FAST_KALMAN:
+        last_only = {"ours": lambda: kf.learn_many(problem.frame) or list(kf.state.values())}
+        last_only["fast-kalman"] = contenders["fast-kalman"]
+        compare("  learn_many, which gives only the last state", last_only, len(problem.z), 2)
 
 
 def smoothing(states):
@@ -138,11 +142,11 @@ def many_short_series(states, series=10_000, length=30):
     problem = Problem.random(states, series * length)
     frame = problem.frame.with_columns(id=(pl.int_range(pl.len()) // length).cast(pl.String))
     job = {"key": "id", "detail": "covariance", "kalman": problem.settings(False)}
-    peer = simdkalman.KalmanFilter(problem.F, problem.Q, problem.H, 1.0)
+    peer = simdkalman.KalmanFilter(problem.F, problem.Q, problem.H, np.eye(problem.m))
     options = {"smoothed": False, "filtered": True, "observations": False}
 
     def on_simdkalman():
-        z = problem.z.reshape(series, length)
+        z = problem.z.reshape(series, length, problem.m)
         return peer.compute(
             z, 0, np.zeros(states), problem.first_P, **options
         ).filtered.states.mean[-1]
@@ -164,5 +168,5 @@ def run():
             in_a_batch(states, recursion)
     for states in 2, 4, 8, 16:
         smoothing(states)
-    for states in 2, 3:
+    for states in 2, 4:
         many_short_series(states)

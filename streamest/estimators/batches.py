@@ -83,13 +83,18 @@ def estimate_rows(
     """Run a driver over rows. `fields` complete the batch's plan."""
     names = model.output_names(detail)
     statuses, table = walk(driver, plan, given.plan(**fields), detail, len(names) - 1)
+    columns = [status_column(statuses), *named_columns(names[1:], table)]
+    return Estimates(pl.DataFrame(columns), rejections(model, given, statuses))
+
+
+def rejections(model: Model, given: Rows, statuses: np.ndarray) -> dict[int, str]:
+    """The reason for each row that was rejected."""
     rejected = {}
     if statuses.max(initial=0) >= rows.NO_INPUT:
         for index in np.flatnonzero(statuses >= rows.NO_INPUT).tolist():
             row = {name: given.columns[name][index] for name in model.inputs}
             rejected[index] = model.rejection(statuses[index], row)
-    columns = [status_column(statuses), *named_columns(names[1:], table)]
-    return Estimates(pl.DataFrame(columns), rejected)
+    return rejected
 
 
 def status_column(statuses: np.ndarray) -> pl.Series:

@@ -1,6 +1,7 @@
 """The Kalman filter as a river estimator."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self, cast
@@ -134,16 +135,23 @@ class KalmanFilter(base.MultiTargetRegressor):
             horizon = whole + nanos / 1e9
         return self._tracker.forecast(x or {}, horizon)
 
+    def learn_many(self, frame: Any) -> None:
+        """Learn from each row of a pandas, polars or Arrow frame, and warn of any rejects."""
+        given, _ = self._read(frame)
+        if rejected := self._tracker.apply(given):
+            row, reason = next(iter(rejected.items()))
+            message = f"Could not use {len(rejected):,} of the rows. In row {row:,}, {reason}."
+            warnings.warn(message, stacklevel=2)
+
     def filter(self, frame: Any, detail: str = "covariance") -> Any:
-        """Learn from each row of a pandas, polars or Arrow frame, and return its estimate."""
-        table = self._read(frame)
-        return self._with_time(self._tracker.filter(table, detail).table, table, frame)
+        """Learn from each row of a frame, and return its estimate."""
+        given, times = self._read(frame)
+        return _like(self._tracker.filter(given, detail).table, times, frame)
 
     def smooth(self, frame: Any, detail: str = "covariance") -> Any:
         """Estimate each row from the whole frame. The filter's own state plays no part."""
-        table, model = self._read(frame), self._tracker.model
-        given = Rows(model, table, None if self.time is None else table[self.time])
-        return self._with_time(smooth(model, given, None, detail).table, table, frame)
+        given, times = self._read(frame)
+        return _like(smooth(self._tracker.model, given, None, detail).table, times, frame)
 
     def fit(self, frame: Any, *, key: str | None = None, fix: Sequence[str] = ()) -> Self:
         """Learn the noise levels and `parameters` by maximum likelihood, and start afresh.
@@ -164,15 +172,14 @@ class KalmanFilter(base.MultiTargetRegressor):
         self._adopt(self.fitted.settings)
         return self
 
-    def _read(self, frame: Any) -> pl.DataFrame:
+    def _read(self, frame: Any) -> tuple[Rows, pl.Series | None]:
         self._tracker = self._tracker.knowing(column_names(frame))
-        names = self._tracker.model.columns
-        return to_polars(frame, names if self.time is None else (self.time, *names))
-
-    def _with_time(self, estimates: pl.DataFrame, table: pl.DataFrame, frame: Any) -> Any:
-        if self.time is not None:
-            estimates.insert_column(0, table[self.time])
-        return like(estimates, frame)
+        model = self._tracker.model
+        table = to_polars(
+            frame, model.columns if self.time is None else (self.time, *model.columns)
+        )
+        times = None if self.time is None else table[self.time]
+        return Rows(model, table, times), times
 
     @property
     def time(self) -> str | None:
@@ -228,6 +235,10 @@ class KalmanFilter(base.MultiTargetRegressor):
     def gain(self) -> np.ndarray:
         """The last row's [states, readings] gain. A missing reading's column is zero."""
         return self._tracker.last_row().gain
+
+
+def _like(estimates: pl.DataFrame, times: pl.Series | None, frame: Any) -> Any:
+    return like(estimates if times is None else estimates.insert_column(0, times), frame)
 
 
 def _setting(name: str) -> property:

@@ -5,10 +5,9 @@ import math
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.batches import Estimates, Rows, estimate_rows
+from streamest.estimators.batches import Estimates, Rows, estimate_rows, rejections, walk
 from streamest.kernels import rows
 from streamest.models.model import Model
 
@@ -60,9 +59,14 @@ class Single:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.state)
 
-    def filter(self, frame: pl.DataFrame, detail: str) -> Estimates:
-        """Apply the rows of a frame that has the model's columns and time."""
-        times = None if self.model.time is None else frame.get_column(self.model.time)
-        given = Rows(self.model, frame, times)
-        fields = {"states": self.state, "changed": np.zeros(1, np.int64)}
+    def filter(self, given: Rows, detail: str) -> Estimates:
+        fields = self._batch_fields()
         return estimate_rows(rows.filter_rows, self.model, self.plan, given, detail, **fields)
+
+    def apply(self, given: Rows) -> dict[int, str]:
+        """`filter` without its table. Returns the reason for each row that was rejected."""
+        statuses, _ = walk(rows.filter_rows, self.plan, given.plan(**self._batch_fields()))
+        return rejections(self.model, given, statuses)
+
+    def _batch_fields(self) -> dict[str, np.ndarray]:
+        return {"states": self.state, "changed": np.zeros(1, np.int64)}

@@ -184,3 +184,13 @@ def test_a_pandas_column_of_mixed_types_reads_as_a_file_would():
         KalmanFilter(**level).filter(frame)
     with pytest.raises(UserError, match="the same name"):
         KalmanFilter(**level).filter(frame[["x", "x"]])
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_learn_many_is_filter_without_the_table(options):
+    quiet, shown = tracker(**options), tracker(**options)
+    log = LOG.with_columns(t=pl.when(pl.col("t") != 7).then("t"))
+    with pytest.warns(match="Could not use 1 of the rows. In row 7, it has no value for 't'"):
+        quiet.learn_many(log)
+    shown.filter(log)
+    assert (quiet.state, quiet.log_likelihood) == (shown.state, shown.log_likelihood)
