@@ -52,7 +52,7 @@ def lost_leaders(cluster, rounds):
         with new_rig(cluster, client) as rig:
             expected = rig.prepare("kafka-kafka", rows=40_000 * rounds, partitions=6)
             rig.job(kafka={"timeout": 10})
-            workers = [rig.start(faults={"pause": 0.2}) for _ in range(2)]
+            workers = [rig.start(faults={"pause": 0.2}, stderr=None) for _ in range(2)]
             for node in [*cluster.processes] * rounds:
                 wait_for_progress(rig)
                 cluster.kill(node)
@@ -60,7 +60,7 @@ def lost_leaders(cluster, rounds):
                 cluster.start(node)
                 wait_for(lambda: all_in_sync(rig))
             for worker in workers:
-                assert worker.poll() is None, worker.stderr.read()
+                assert worker.poll() is None
                 worker.terminate()
                 finish(worker)
             assert " ok" in rig.run(), "the input ran out before the last node was lost"

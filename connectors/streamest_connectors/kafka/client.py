@@ -6,8 +6,10 @@ Every call gives up in bounded time. It raises `Outage` where trying afresh may 
 
 import importlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from streamest_connectors.batch import InputError
 from streamest_connectors.kafka.options import KafkaOptions
@@ -15,6 +17,7 @@ from streamest_connectors.kafka.options import KafkaOptions
 CONNECT_SECONDS = 9.0
 REQUEST_SECONDS = 10.0
 
+Result = TypeVar("Result")
 Partition = tuple[str, int]
 Edge = Literal["start", "stable", "end"]  # "stable" stops at the first open transaction
 
@@ -140,6 +143,23 @@ def connect(servers: str, options: KafkaOptions) -> Client:
         ) from error
     client: Client = library.Client(servers, options)
     return client
+
+
+def within(seconds: float, call: Callable[[], Result]) -> Result:
+    """Give up on a call that may never return. It is left to its thread."""
+    outcome: Future[Result] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    except TimeoutError:
+        raise Outage(f"Kafka did not answer within {seconds:g} s.") from None
 
 
 def failure(code: int | None, text: str) -> Exception:

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from confluent_kafka import (
@@ -56,6 +57,11 @@ def _translated(*harmless: int) -> Iterator[None]:
         code = error.args[0].code()
         if code not in harmless:
             raise client.failure(_PROTOCOL_CODES.get(code, code), error.args[0].str()) from error
+
+
+def _close(consumer: Any) -> None:
+    with contextlib.suppress(KafkaException, Outage):
+        client.within(2, consumer.close)
 
 
 def _listed(partitions: Iterable[Partition]) -> list[Any]:
@@ -112,7 +118,12 @@ class Client:
         futures = getattr(self._admin, request)(
             subject, request_timeout=REQUEST_SECONDS, **settings
         )
-        return {asked: future.result() for asked, future in futures.items()}
+        try:
+            return {asked: future.result() for asked, future in futures.items()}
+        except KafkaException:
+            # It would go on asking the controller and the leaders that it knew before an outage.
+            self._admin = AdminClient(self._common)
+            raise
 
     def topic(self, name: str) -> Topic | None:
         with _translated(KafkaError.UNKNOWN_TOPIC_OR_PART):
@@ -153,13 +164,8 @@ class Client:
             IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         )
         wanted = dict.fromkeys(_listed(partitions), spec)
-        try:
-            with _translated():
-                found = self._ask("list_offsets", wanted, isolation_level=level)
-        except Outage:
-            # It would go on asking the leaders that it knew before the outage.
-            self._admin = AdminClient(self._common)
-            raise
+        with _translated():
+            found = self._ask("list_offsets", wanted, isolation_level=level)
         return {(at.topic, at.partition): it.offset for at, it in found.items()}
 
     def reader(self, offsets: Mapping[Partition, int]) -> "Reader":
@@ -229,8 +235,7 @@ class Reader:
         self._consumer.resume(_listed(partitions))
 
     def close(self) -> None:
-        with contextlib.suppress(KafkaException):
-            self._consumer.close()
+        _close(self._consumer)
 
 
 class Member:
@@ -277,8 +282,7 @@ class Member:
         return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
 
     def close(self) -> None:
-        with contextlib.suppress(KafkaException):
-            self._consumer.close()
+        _close(self._consumer)
 
 
 class Writer:
@@ -288,8 +292,13 @@ class Writer:
         self._producer: Any = Producer(settings | {"on_delivery": lambda e, _: failures.append(e)})
         self._seconds = seconds
         self._open = False
+        self._watched(self._producer.init_transactions, REQUEST_SECONDS)
+
+    @staticmethod
+    def _watched(call: Callable[[float], object], seconds: float) -> None:
+        """A call that waits for a coordinator which has died can overstay its timeout for ever."""
         with _translated():
-            self._producer.init_transactions(REQUEST_SECONDS)
+            client.within(seconds + 1, lambda: call(seconds))
 
     def begin(self) -> None:
         with _translated():
@@ -316,17 +325,16 @@ class Writer:
 
     def send_offsets(self, offsets: Mapping[Partition, int], generation: object) -> None:
         marks = [TopicPartition(*partition, at) for partition, at in offsets.items()]
-        with _translated():
-            self._producer.send_offsets_to_transaction(marks, generation, self._seconds)
+        send = partial(self._producer.send_offsets_to_transaction, marks, generation)
+        self._watched(send, self._seconds)
 
     def commit(self) -> None:
-        with _translated():
-            self._producer.commit_transaction(self._seconds)
+        self._watched(self._producer.commit_transaction, self._seconds)
         self._open = False
 
     def close(self) -> None:
-        with contextlib.suppress(KafkaException):
+        with contextlib.suppress(Outage, InputError):
             if self._open:
-                self._producer.abort_transaction(2)
+                self._watched(self._producer.abort_transaction, 2)
         self._producer.purge()
         self._producer = None

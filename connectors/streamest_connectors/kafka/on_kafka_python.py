@@ -3,11 +3,9 @@
 import contextlib
 import logging
 import re
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -54,21 +52,9 @@ def _translated() -> Iterator[None]:
 
 
 def _watched(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Result:
-    """Give up on a call that has no timeout of its own. It is left to its thread."""
-    outcome: Future[Result] = Future()
-
-    def attempt() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    try:
-        with _translated():
-            return outcome.result(seconds)
-    except TimeoutError:
-        raise Outage(f"Kafka did not answer within {seconds:g} s.") from None
+    """For the calls that have no timeout of their own."""
+    with _translated():
+        return client.within(seconds, call)
 
 
 def _quietly(call: Callable[[], object]) -> None:
