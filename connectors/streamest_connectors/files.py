@@ -54,8 +54,15 @@ class FileSource:
 
         The hints tell which line is the header. On a live input this waits for the first row.
         """
-        while not self._has_layout(hints, self._options.follow and not until_end):
-            pass
+        try:
+            while not self._has_layout(hints, self._options.follow and not until_end):
+                pass
+        except InputError:
+            # A rotated log may be empty or lack its header, and a stored position then holds the
+            # layout. Without one, `batches` meets this same error.
+            if not (self._options.follow and hints and self.can_resume):
+                raise
+            return list(hints)
         reader = self._walk.reader
         columns = as_hinted([name for name in reader.columns() if name], hints)
         if isinstance(reader, TextFile) and reader.is_json:

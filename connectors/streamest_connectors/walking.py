@@ -19,6 +19,8 @@ from streamest_connectors.workbooks import WorkbookStream
 
 Reader = TextFile | ParquetFile
 
+_POSITION_KEYS = ("file", "done", "place", "since")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -47,6 +49,8 @@ class Walk:
         self._name = next(iter(self.files))
         self._done: dict[str, int] = {}  # the sizes of the files of a glob that have been read
         self._before: Layout | None = None
+        self._reached: Position | None = None
+        self._has_rows = False  # whether this generation of a followed log has given any
         self.reader = self._open(self.files[self._name])
 
     def resume(self, position: Position) -> None:
@@ -54,7 +58,13 @@ class Walk:
         self._check_done()
         path = self.files.get(self._name)
         earlier = rotated_copies(path)[::-1] if path and self._options.follow else []
-        if path is None or not self._resume_among([path, *earlier], position["place"]):
+        self._reached = {key: position[key] for key in _POSITION_KEYS if key in position}
+        self._has_rows = "since" not in position
+        if not self._has_rows:
+            # No row has been read yet, so the first is in the oldest file written to since then.
+            earlier = [it for it in earlier[::-1] if it.stat().st_mtime_ns >= position["since"]]
+        paths = [] if path is None else [path, *earlier] if self._has_rows else [*earlier, path]
+        if not self._resume_among(paths, position["place"]):
             raise InputError(
                 f"The input {path or self._name} is not the one that was read before: it has been "
                 "replaced, edited or removed. Put it back, or start afresh with --restart."
@@ -86,12 +96,13 @@ class Walk:
                     return
                 yield None
             elif cells := self.reader.read(request):
-                yield Step(cells, self._position())
+                yield Step(cells, self._position(cells))
             elif isinstance(self.reader, TextFile) and not self.reader.at_end:
                 yield None
             elif self.is_pipe or self._is_superseded():
                 yield from self._finish(request)
-                if not self._move_on(self.reader.place):
+                # After a copy has been read to its end, the emptied log may stay so for a while.
+                if not self._move_on(self.reader.place) and (self.is_pipe or not live):
                     return
             elif live:
                 time.sleep(POLL_SECONDS)
@@ -118,17 +129,26 @@ class Walk:
     def close(self) -> None:
         _close(self.reader)
 
-    def _position(self) -> Position:
-        return {"file": self._name, "done": self._done, "place": self.reader.place}
+    def _position(self, cells: Cells | None = None) -> Position:
+        """Every generation of a log has the same header, so only a row can mark a place in one."""
+        self._has_rows |= not self._options.follow or bool(
+            cells and (len(cells.records) or cells.faults)
+        )
+        here = {"file": self._name, "done": self._done, "place": self.reader.place}
+        if self._has_rows:
+            self._reached = here
+        elif self._reached is None:
+            self._reached = here | {"since": time.time_ns()}
+        return self._reached
 
     def _finish(self, request: Request) -> Iterator[Step]:
         """What was written to a file before its writer moved on, or lies in a copy of it."""
         if self._is_truncated():
             self._resume_among(rotated_copies(self.files[self._name])[::-1], self.reader.place)
         while cells := self.reader.read(request):
-            yield Step(cells, self._position())
+            yield Step(cells, self._position(cells))
         if isinstance(self.reader, TextFile) and (cells := self.reader.read(request, final=True)):
-            yield Step(cells, self._position())
+            yield Step(cells, self._position(cells))
 
     def _stream(self) -> FileStream | None:
         stream = self.reader.stream if isinstance(self.reader, TextFile) else None
@@ -168,7 +188,7 @@ class Walk:
     def _move_on(self, place: dict[str, Any] | None) -> bool:
         """Open what follows the file that ended at `place`. False if nothing does."""
         if self._is_truncated() or self._is_rotated():
-            path = self._next_generation(place)
+            path, self._has_rows = self._next_generation(place), False
         elif (name := self._later()) is not None:
             finished = self.files.get(self._name)
             self._done = self._done | {self._name: finished.stat().st_size if finished else 0}

@@ -100,8 +100,9 @@ class _Run:
             for step in steps:
                 for rows in step.batches:
                     check.saw_rows(rows)
-                if step.last and not places.input_topics:
-                    check.judge()
+                # A topic commits every batch, so it is judged before its last one counts.
+                if step.last or (self.until_end and check.is_hopeless and self.feed.lag() == 0):
+                    check.judge(lenient=bool(places.input_topics))
                 self._write(step)
         self.sink.finish()
 

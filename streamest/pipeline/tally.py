@@ -1,16 +1,18 @@
 """Counts what a run does. It sees every batch once it is written, and every commit."""
 
+import logging
 import time
 from collections import Counter
 
 import numpy as np
 
 from streamest.errors import UserError
+from streamest.estimators.batches import STATUSES
 from streamest.pipeline.diagnosis import Diagnosis
 from streamest.pipeline.rows import Rows, describe
 from streamest_connectors.batch import Reject
 
-STATUSES = ("ok", "missing", "outlier", "late", "reset", "rejected")
+log = logging.getLogger(__name__)
 
 
 class Tally:
@@ -102,22 +104,32 @@ class StartCheck:
     def __init__(self, readings: tuple[str, ...], enabled: bool = True) -> None:
         self._readings = readings
         self._first = Tally() if enabled else None
+        self._unseen = list(readings)
 
     def saw_rows(self, rows: Rows) -> None:
         if self._first:
             self._first.saw_rows(rows)
+            self._unseen = [it for it in self._unseen if not rows.numbers[it].is_finite().any()]
             if self._first.rows >= self.ENOUGH_ROWS:
                 self.judge()
 
-    def judge(self) -> None:
-        first, self._first = self._first, None
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether every row so far has been rejected."""
+        return bool(self._first and 0 < self._first.rows == self._first.statuses["rejected"])
+
+    def judge(self, lenient: bool = False) -> None:
+        """`lenient` is for a short topic, where a few bad messages must not stop the job."""
+        hopeless, first, self._first = self.is_hopeless, self._first, None
         if not first or not first.rows:
             return
         rejected, late, missing = (first.statuses[name] for name in ("rejected", "late", "missing"))
-        if first.rows < self.FEWEST_ROWS and rejected < first.rows:
-            return
         # Rows without a reading are common in a sound feed, so it takes more of them.
-        if rejected + late <= 0.5 * first.rows and rejected + late + missing <= 0.9 * first.rows:
+        poor = rejected + late > 0.5 * first.rows or rejected + late + missing > 0.9 * first.rows
+        if not hopeless and (lenient or not poor or first.rows < self.FEWEST_ROWS):
+            # A message may lack any field, so a mistyped name is no error, but must not go unsaid.
+            for name in self._unseen[:10]:
+                log.warning("%r holds no number in the first %s.", name, counted(first.rows, "row"))
             return
         if first.first_reject and rejected >= max(late, missing):
             cause = f"The first reject is {describe(first.first_reject)}"

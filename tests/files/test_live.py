@@ -1,11 +1,14 @@
 import gzip
 import os
 import shutil
+import time
 
+import polars as pl
 import pytest
 
 from streamest_connectors.batch import InputError
 from tests.files.reading import Read, X, read, source_of
+from tests.pipeline.jobs import refusal, streamest, write_job
 
 
 class Follower:
@@ -149,3 +152,40 @@ def test_a_serial_port():
     assert follower.news() == [1]
     os.close(device)
     os.close(port)
+
+
+@pytest.mark.parametrize("rows_before", [[], [1]])
+def test_a_stop_when_the_log_is_only_a_header_loses_nothing(save, rows_before):
+    path = save("n,x\n" + "1,1\n" * len(rows_before))
+    first = read(path, X, follow=True)
+    path.rename(f"{path}.2")
+    position = read(save("n,x\n"), X, first.position, follow=True).position
+    time.sleep(0.05)  # file times are coarse
+    append(path, "2,2\n")
+    path.rename(f"{path}.1")
+    save("n,x\n3,3\n")
+    assert first.values + read(path, X, position, follow=True).values == [*rows_before, 2, 3]
+
+
+def test_a_log_may_stay_empty_after_it_is_copied_and_truncated(save):
+    path = save("n,x\n1,1\n")
+    follower = Follower(path, follow=True)
+    assert follower.news() == [1]
+    shutil.copy(path, f"{path}.1")
+    save("")
+    assert follower.news() == []
+    append(path, "2,2\n")
+    assert follower.news() == [2]
+
+
+def test_a_job_resumes_on_a_truncated_log_without_its_header(tmp_path):
+    job, log = write_job(tmp_path, input={"path": "in.csv", "follow": True}), tmp_path / "in.csv"
+    log.write_text("a,0,1,1\n")
+    assert "no header" in refusal("run", job, "--until-end")
+    log.write_text("id,t,x,y\na,0,1,1\n")
+    streamest("run", job, "--until-end")
+    shutil.copy(log, f"{log}.1")
+    for text in "", "a,1,2,2\n", "a,1,2,2\na,2,3,3\n":
+        log.write_text(text)
+        streamest("run", job, "--until-end")
+    assert pl.read_csv(tmp_path / "out.csv")["t"].to_list() == [0, 1, 2]

@@ -108,10 +108,11 @@ class Rig:
     def partitions(self, topic):
         return len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
 
-    def produce(self, keyed_values, topic=None, **fields):
+    def produce(self, keyed_values, topic=None, codec="none", **fields):
         failures = []
         settings = {"partitioner": "murmur2_random", "enable.idempotence": True}
         settings["queue.buffering.max.messages"] = 10**7
+        settings["compression.type"] = codec
         producer = Producer(
             self.config | settings | {"on_delivery": lambda e, _: failures.append(e)}
         )

@@ -12,7 +12,7 @@ from streamest.pipeline.job import load_job
 from streamest.pipeline.stored import current_estimates
 from streamest_connectors.kafka.decoding import merge_order
 from tests.kafka.rig import by_key, messages
-from tests.pipeline.jobs import finish, readings, streamest, wait_for
+from tests.pipeline.jobs import finish, readings, refusal, streamest, wait_for
 
 MEAN = {"motion": "level", "drift": 0, "measure": {"x": 2}}
 
@@ -147,3 +147,23 @@ def test_a_garbled_line_longer_than_a_message_is_one_reject(rig):
     rig.job("file-kafka")
     assert "20 ok, 1 rejected" in rig.run()
     assert json.loads(rig.outcome()[1][0])["line"] == 22
+
+
+def test_every_compression_is_read_and_a_mistyped_reading_is_named(rig):
+    rig.job(kalman=MEAN | {"measure": {"x": 2, "yy": 2}})
+    rig.create(rig.source, 1)
+    feed = list(messages(readings(200)))
+    for turn, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
+        rig.produce(feed[50 * turn : 50 * turn + 50], codec=codec)
+    told = rig.run()
+    assert "200 rows: 200 ok" in told
+    assert "'yy' holds no number in the first 200 rows" in told
+
+
+def test_a_short_topic_of_nothing_but_rejects_commits_nothing(rig):
+    job = rig.job(time="tme")
+    rig.create(rig.source, 1)
+    rig.produce(messages(readings(60)))
+    assert "gave no estimate: 60 rejected" in refusal("run", job, "--until-end")
+    rig.job()
+    assert "60 rows: 60 ok" in rig.run()
