@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.least_squares.regression
+import statsmodels.regression
 from numpy.testing import assert_allclose
 from statsmodels.datasets import macrodata
 
@@ -64,7 +64,7 @@ def test_six_digits_of_nist_nonlinear(shared_data, name):
 
 
 def test_recursive_residuals_agree_with_r():
-    results = Path(statsmodels.least_squares.regression.__file__).parent / "tests" / "results"
+    results = Path(statsmodels.regression.__file__).parent / "tests" / "results"
     stored, data = pd.read_csv(results / "results_rls_R.csv"), macrodata.load_pandas().data
     model = RLSRegressor(statistics=True)
     table = model.filter(data[["m1"]], data["cpi"])
