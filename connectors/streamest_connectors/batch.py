@@ -33,6 +33,7 @@ class Request:
     key: str | None = None
     time: TimeSpec | None = None
     keep: tuple[str, ...] = ()
+    sparse: frozenset[str] = frozenset()  # numbers that are null only if absent, and NaN if bad
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,12 @@ class _Nowhere:
         raise IndexError(row)
 
 
+def _is_filled(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column.str.strip_chars().fill_null("") != ""
+    return column.is_not_null()
+
+
 class Converter:
     """Interprets cells. What it settles along the way is in `settled`, which JSON can hold."""
 
@@ -88,6 +94,8 @@ class Converter:
         columns = []
         for name in self._request.numbers:
             values, unread = self._numbers.read(frame[name])
+            if name in self._request.sparse:
+                values = values.set(values.is_null() & _is_filled(frame[name]), np.nan)
             columns.append(values)
             faults = unread | faults
         numbers = frame_of(columns, frame.height)

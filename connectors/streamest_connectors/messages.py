@@ -66,7 +66,7 @@ def message_cells(
     origin: Origin,
     extra: Mapping[str, pl.Series] | None = None,
 ) -> Cells:
-    messages, faults = _parse_all(payloads)
+    messages, faults = _parse_all(payloads, b'"NaN"' if request.sparse else b"null")
     copied = copied_names(request)
     columns = []
     for name in requested_names(request):
@@ -109,19 +109,21 @@ def _leaves(value: Any, name: str) -> Iterator[str]:
         yield name
 
 
-def _parse_all(payloads: Sequence[bytes | None]) -> tuple[list[dict[str, Any]], dict[int, str]]:
+def _parse_all(
+    payloads: Sequence[bytes | None], nan: bytes = b"null"
+) -> tuple[list[dict[str, Any]], dict[int, str]]:
     """One object per payload. It is empty where the payload has a fault."""
     messages, faults = [], {}
     for row, payload in enumerate(payloads):
         try:
-            messages.append(_parse(payload))
+            messages.append(_parse(payload, nan))
         except ValueError as error:
             messages.append({})
             faults[row] = str(error)
     return messages, faults
 
 
-def _parse(payload: bytes | None) -> dict[str, Any]:
+def _parse(payload: bytes | None, nan: bytes) -> dict[str, Any]:
     if not payload:
         raise ValueError("the message is empty")
     if len(payload) > 2 * MAX_JSON_DEPTH:
@@ -130,7 +132,7 @@ def _parse(payload: bytes | None) -> dict[str, Any]:
         message = _decode(payload)
     except ValueError as error:
         # Python and many devices write NaN, which JSON lacks, and some start with a BOM.
-        mended = _NOT_FINITE.sub(lambda found: found[1] or b"null", payload)
+        mended = _NOT_FINITE.sub(lambda found: found[1] or nan, payload)
         try:
             message = _decode(mended.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:

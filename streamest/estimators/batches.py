@@ -31,7 +31,10 @@ class Rows:
 
     def __init__(self, model: Model, numbers: pl.DataFrame, times: pl.Series | None) -> None:
         self.count = numbers.height if times is None else len(times)
-        self.columns = {name: floats(numbers.get_column(name)) for name in model.columns}
+        self.columns = {
+            name: floats(numbers.get_column(name), null_is_zero=name in model.zero_if_absent)
+            for name in model.columns
+        }
         self.times: tuple[np.ndarray | None, ...] = (
             (None, None) if times is None else split_times(times)
         )

@@ -1,6 +1,6 @@
 """Moves between users' frames and the arrays that kernels read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -19,8 +19,13 @@ def column_names(frame: Any) -> list[str]:
     )
 
 
-def to_polars(frame: Any, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """A frame, or the named columns of it, without copying where that is possible."""
+def to_polars(
+    frame: Any, columns: Sequence[str] | None = None, keep_nan: Collection[str] = ()
+) -> pl.DataFrame:
+    """A frame, or the named columns of it, without copying where that is possible.
+
+    What pandas counts as missing becomes null, or NaN in the columns of `keep_nan`.
+    """
     known = column_names(frame)
     wanted = known if columns is None else list(dict.fromkeys(columns))
     if absent := set(wanted).difference(known):
@@ -31,10 +36,23 @@ def to_polars(frame: Any, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return frame if columns is None else frame[:, wanted]
     wrapped = _wrap(frame)
     labels = dict(zip(known, wrapped.columns, strict=True))
-    return pl.DataFrame({name: _converted(wrapped.get_column(labels[name])) for name in wanted})
+    converted = {name: _converted(wrapped.get_column(labels[name])) for name in wanted}
+    if wrapped.implementation.is_pandas_like():
+        converted |= {name: _with_nan(converted[name]) for name in wanted if name in keep_nan}
+    return pl.DataFrame(converted)
+
+
+def _with_nan(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.String, pl.Categorical):
+        return column.cast(pl.String).fill_null("NaN")
+    if column.null_count() and not (column.dtype.is_temporal() or column.dtype.is_nested()):
+        return (column if column.dtype.is_float() else column.cast(pl.Float64)).fill_null(np.nan)
+    return column
 
 
 def _converted(column: nw.Series[Any]) -> pl.Series:
+    if hasattr(native := column.to_native(), "sparse"):  # only a sparse pandas column has it
+        column = nw.from_native(native.sparse.to_dense(), series_only=True)
     try:
         return column.to_polars()
     except (TypeError, ValueError, OverflowError):
@@ -66,12 +84,13 @@ def _wrap(frame: Any) -> nw.DataFrame[Any]:
         raise UserError("Two columns of the frame have the same name. Rename one.") from None
 
 
-def floats(column: pl.Series) -> np.ndarray:
-    """A column as contiguous float64, with NaN for null."""
+def floats(column: pl.Series, null_is_zero: bool = False) -> np.ndarray:
+    """A column as contiguous float64, with NaN or zero for null."""
     if column.dtype.is_temporal():
         raise UserError(f"The column {column.name!r} holds times. Name it as `time`.")
     try:
-        return np.ascontiguousarray(column.cast(pl.Float64).to_numpy())
+        numbers = column.cast(pl.Float64)
+        return np.ascontiguousarray((numbers.fill_null(0) if null_is_zero else numbers).to_numpy())
     except pl.exceptions.PolarsError:
         raise UserError(f"The column {column.name!r} holds values that are not numbers.") from None
 

@@ -31,6 +31,7 @@ class Model(ABC):
 
     columns: tuple[str, ...]  # the numeric columns of a row, in order
     inputs: tuple[str, ...]  # the columns without which a row is rejected
+    zero_if_absent: frozenset[str] = frozenset()  # the inputs for which a null is zero
     readings: tuple[str, ...]  # the columns that are predicted
     states: tuple[str, ...]  # as the output names them
     width: int  # floats in one key's state

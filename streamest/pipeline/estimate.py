@@ -35,7 +35,8 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
     found = [matches(name, columns) for name in plan.input_columns]
     wanted = [columns[place] for places in found for place in places] if all(found) else None
-    table = to_polars(frame, wanted)
+    sparse = {columns[place] for name in plan.request.sparse for place in matches(name, columns)}
+    table = to_polars(frame, wanted, keep_nan=sparse)
     try:
         batch = frame_batch(table, plan.request, loaded.missing)
     except InputError as error:

@@ -74,6 +74,7 @@ class Job:
             key=settings.key,
             time=TimeSpec(self.time_columns, *clock) if self.time_columns else None,
             keep=tuple(name for name in dict.fromkeys(listed(settings.keep)) if name not in named),
+            sparse=model.zero_if_absent,
         )
         return Plan(self, model, request)
 

@@ -115,7 +115,9 @@ def test_a_late_key_is_ignored_with_one_warning():
 
 @given(
     st.integers(0, 2**32),
-    st.sampled_from([{}, {"l2": 2.0}, {"window": 25}, {"ar": 0.5}, {"forgetting": 0.99, "l2": 1}]),
+    st.sampled_from(
+        [{}, {"degree": 2}, {"l2": 2.0}, {"window": 25}, {"ar": 0.5}, {"forgetting": 0.99, "l2": 1}]
+    ),
 )
 def test_sparse_keys_come_and_go_as_zeros(seed, table):
     random = np.random.default_rng(seed)
@@ -127,3 +129,15 @@ def test_sparse_keys_come_and_go_as_zeros(seed, table):
     for key in range(4):
         assert_allclose(sparse.weights[key], dense.weights[key], rtol=1e-8)
         assert_allclose(sparse.stderr[key], dense.stderr[key], rtol=1e-8)
+
+
+@pytest.mark.parametrize("x", [np.ones(2), [1, 2], (1,), 1.5, None, "ab"])
+@pytest.mark.parametrize("learned", [0, 3])
+def test_a_sample_that_is_no_dict_is_named(x, learned):
+    model = RLSRegressor()
+    for i in range(learned):
+        model.learn_one({"a": i, "b": i * i}, i)
+    for method in lambda x: model.learn_one(x, 1), model.predict_one, model.predict_interval_one:
+        with pytest.raises(UserError, match=f"must be a dict.*not {type(x).__name__}"):
+            method(x)
+    assert model.n_samples == learned

@@ -96,3 +96,16 @@ def test_late_rows_are_not_learned_until_a_run_of_them_resets():
     )
     assert table["status"].to_list() == ["ok"] * 3 + ["late"] * 20 + ["reset"] + ["ok"] * 7
     assert table["intercept"].to_list() == [1] * 23 + [5] * 8
+
+
+@pytest.mark.parametrize("fall, delay", [(20, 0), (100, 150)])
+def test_the_guard_delays_a_change_only_after_a_thirtyfold_fall_in_spread(fall, delay):
+    random, rows = np.random.default_rng(0), np.arange(2300)
+    x = random.normal(size=len(rows)) * np.where(rows < 1000, fall, 1)
+    y = np.where(rows < 2000, 2, 3) * x + 0.1 * random.normal(size=len(rows))
+    slopes = RLSRegressor(forgetting=0.99).filter(pl.DataFrame({"x": x}), y)["x_coef"]
+    for row in range(2010, 2300, 20):
+        roots = 0.99 ** ((row - rows[: row + 1]) / 2)
+        free = np.polyfit(x[: row + 1], y[: row + 1], 1, w=roots)[0]
+        held = pytest.approx(2, abs=0.01)
+        assert slopes[row] == (held if row < 2000 + delay else pytest.approx(free, rel=1e-9))

@@ -26,6 +26,7 @@ MODELS = {
     "rls": ("rls", LINE | {"statistics": True, "ar": 0.5}),
     "forgetting": ("rls", LINE | {"forgetting": 0.9}),
     "window": ("rls", LINE | {"window": 8}),
+    "polynomial": ("rls", LINE | {"degree": 2}),
     "nonlinear": (
         "nonlinear",
         {"target": "y", "formula": "a * exp(b * x)", "start": {"a": 1, "b": 0}, "buffer": 16},

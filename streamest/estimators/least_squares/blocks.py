@@ -8,7 +8,7 @@ from streamest.errors import UserError
 from streamest.estimators.batches import Rows
 from streamest.estimators.least_squares.fit import Fit
 from streamest.kernels.compiler import routine
-from streamest.kernels.least_squares import noise, step
+from streamest.kernels.least_squares import noise, origins, step
 from streamest.kernels.least_squares.plan import UNIT_NOISE
 from streamest.kernels.rows import OK
 
@@ -31,6 +31,9 @@ def learn_block(fit: Fit, given: Rows, noise_cov: Any) -> np.ndarray:
     except np.linalg.LinAlgError:
         raise UserError("noise_cov must be positive definite.") from None
     registers, design = registers[kept], design[kept]
+    if "origins" in fit.model.blocks:  # whitening mixes the rows, so they must share an origin
+        _run(fit, origins.follow, registers[:1], np.median(design, axis=0, keepdims=True))
+        design = _run(fit, origins.centre, registers, design)[1]
     with fit.plan.changed(timed=False, second=0):
         if fit.plan.whiten:
             _run(fit, step.learn_design, registers, solve_triangular(root, design, lower=True))

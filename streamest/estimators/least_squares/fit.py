@@ -26,6 +26,14 @@ Sample = Mapping[Any, Any]
 UNNAMED = "\0y"
 
 
+def check_sample(x: Any) -> None:
+    if not hasattr(x, "keys"):
+        raise UserError(
+            f"x must be a dict of features, such as {{'raw': 1.5}}, not {type(x).__name__}. "
+            "For an array, pass dict(enumerate(x))."
+        )
+
+
 class Fit(Single):
     """`names` gives each column's key in samples, which need not be text."""
 
@@ -39,6 +47,10 @@ class Fit(Single):
         self.names = dict(names or {})
         count = len(model.columns) - len(model.readings)
         self.keys = [self.key(name) for name in model.columns[:count]]
+        self.defaults = {
+            key: 0.0 if name in model.zero_if_absent else None
+            for key, name in zip(self.keys, model.columns, strict=False)
+        }
         self.target_keys = [self.key(name) for name in model.readings]
         self.time_key = None if model.time is None else self.key(model.time)
         self.used = {*self.keys, *self.target_keys, self.time_key}
@@ -72,11 +84,11 @@ class Fit(Single):
         return np.asarray(sums / max(self.count, 1))
 
     def load(self, x: Sample, y: Any = None, w: Any = 1.0) -> None:
-        """Put any sample into the registers, with NaN for what it lacks."""
+        """Put any sample into the registers, with a default or NaN for what it lacks."""
         try:
             self.pack(*self.pick(x))
         except (KeyError, struct.error, TypeError):
-            values = [as_number(x.get(key), key) for key in self.keys]
+            values = [as_number(x.get(key, usual), key) for key, usual in self.defaults.items()]
             self.row[COLUMNS : self.target_at] = values
             if self.time_key is not None:
                 self.row[:COLUMNS] = as_time(x.get(self.time_key), self.time_key)

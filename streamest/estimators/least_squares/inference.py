@@ -10,7 +10,7 @@ import polars as pl
 from river import base
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
+from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample, check_sample
 from streamest.kernels import rows
 from streamest.kernels.least_squares.plan import STATISTICS
 
@@ -160,6 +160,7 @@ class Inference(base.Regressor):
         return self._by_target(list(pairs))
 
     def _forecast(self, x: Sample, w: float) -> tuple[np.ndarray, np.ndarray]:
+        check_sample(x)
         if self._fit is None:
             return np.array([np.nan]), np.array([np.nan])
         mean = self._means(self._fit, x, w)

@@ -14,7 +14,7 @@ import polars as pl
 from streamest.errors import UserError, suggestion
 from streamest.estimators.batches import Rows, named_columns, status_column
 from streamest.estimators.frames import column_names, floats, like, to_polars
-from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
+from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample, check_sample
 from streamest.estimators.least_squares.inference import Inference
 from streamest.kernels.rows import OK, RESET
 from streamest.models.least_squares.regression import Regression
@@ -55,7 +55,7 @@ class LeastSquares(Inference):
                 if (status := fit.learn_sample(fit.address, y, w)) and status != RESET:
                     self.n_skipped += 1
                 return
-        except (KeyError, struct.error, TypeError, ValueError, OverflowError):
+        except (LookupError, struct.error, TypeError, ValueError, OverflowError):
             pass  # something is absent, or not a plain number
         fit = self._load(x, y, w)
         self.n_skipped += fit.perform(fit.plan.step, fit.address) not in (OK, RESET)
@@ -63,17 +63,17 @@ class LeastSquares(Inference):
     def predict_one(self, x: Sample) -> Any:
         """The forecast, or the mean of the targets so far where the data leave it open."""
         fit = self._fit
+        try:
+            if fit is not None and len(x) == fit.sample_size:
+                fit.pack(*fit.pick(x))
+                if (forecast := fit.predict_sample(fit.address)) == forecast:
+                    return forecast
+        except (LookupError, struct.error, TypeError):
+            pass
+        check_sample(x)
         if fit is None:
             several = not isinstance(self.target, str | None) and len(self.target) > 1
             return dict.fromkeys(self.target or (), 0.0) if several else 0.0
-        if len(x) == fit.sample_size:
-            try:
-                fit.pack(*fit.pick(x))
-            except (KeyError, struct.error):
-                pass
-            else:
-                if (forecast := fit.predict_sample(fit.address)) == forecast:
-                    return forecast
         means = self._means(fit, x)
         return self._by_target(fit.means() if means[0] != means[0] else means)
 
@@ -133,6 +133,7 @@ class LeastSquares(Inference):
         return self._fit
 
     def _load(self, x: Sample, y: Any, w: float) -> Fit:
+        check_sample(x)
         fit = self._fit
         if fit is None or not (fit.count and fit.used.issuperset(x)):
             fit = self._fit_for(list(x.keys()), y if isinstance(y, Mapping) else ())
@@ -147,7 +148,7 @@ class LeastSquares(Inference):
         """A sentence for each column that the model needs and that is not among `keys`."""
         names, model = list(map(str, keys)), fit.model
         needed = [*model.columns[: len(fit.keys)], *([model.time] if model.time else [])]
-        known = {*names, *(model.inputs if getattr(fit.plan, "sparse", False) else ())}
+        known = {*names, *model.zero_if_absent}
         absent = (name for name in needed if name not in known)
         return [f"There is no column {name!r}. {suggestion(name, names)}" for name in absent]
 
@@ -222,11 +223,12 @@ def _numbers(values: Any, name: str, count: int) -> np.ndarray:
 
 
 def _complete(fit: Fit, X: Any, targets: list[pl.Series]) -> pl.DataFrame:
-    """The model's columns: those of `X`, the targets, and NaN for the rest."""
+    """The model's columns: those of `X`, the targets, and nulls for the rest."""
     model, present = fit.model, set(column_names(X))
     wanted = dict.fromkeys([*model.columns, *([model.time] if model.time else [])])
     taken = [name for name in wanted if name in present and name not in model.readings]
-    columns = {each.name: each for each in [*to_polars(X, taken).get_columns(), *targets]}
+    given = to_polars(X, taken, keep_nan=model.zero_if_absent).get_columns()
+    columns = {each.name: each for each in [*given, *targets]}
     if absent := [name for name in wanted if name not in columns]:
-        columns |= dict.fromkeys(absent, pl.Series(np.full(len(X), np.nan)))
+        columns |= dict.fromkeys(absent, pl.Series(dtype=pl.Float64).extend_constant(None, len(X)))
     return pl.DataFrame(columns)

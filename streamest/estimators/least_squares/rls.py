@@ -41,7 +41,7 @@ class RLSRegressor(LeastSquares):
     whiten
         If false, fit plain least squares, and let the noise model shape only the covariance.
     sparse
-        Let keys come and go, with an absent one counting as zero.
+        Let keys come and go, with an absent one counting as zero. NaN and None are not zero.
     time
         The key that holds the time.
     target

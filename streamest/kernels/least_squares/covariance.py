@@ -34,9 +34,14 @@ _MOST_ROUNDINGS = 1e5
 
 
 @inline
+def triangle_row(plan: FitPlan, block: Floats, i: int) -> Floats:
+    """Row i of a covariance, to be indexed by column from i on."""
+    return block + ((i + 1) * plan.terms - (i * (i + 1) >> 1))
+
+
+@inline
 def tracked_row(plan: FitPlan, state: Floats, i: int) -> Floats:
-    """Row i of the covariance, to be indexed by column from i on."""
-    return state + (plan.tracked_at + (i + 1) * plan.terms - (i * (i + 1) >> 1))
+    return triangle_row(plan, state + plan.tracked_at, i)
 
 
 @inline

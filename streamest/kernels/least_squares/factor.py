@@ -39,7 +39,7 @@ def rss_of(plan: FitPlan, factor: Floats) -> Floats:
 
 
 @inline
-def _low_digits(plan: FitPlan, factor: Floats) -> Floats:
+def low_digits(plan: FitPlan, factor: Floats) -> Floats:
     return rss_of(plan, factor) + plan.targets * plan.targets
 
 
@@ -156,11 +156,11 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
                 fitted[target] += z * row[terms + target]
             variance, weight, c, s = _raise_pivot(factor + i, z, variance, weight)
             if i < plan.intercept and c > 0.25:
-                centre(work, row, _low_digits(plan, factor), size, z, s)
+                centre(work, row, low_digits(plan, factor), size, z, s)
             else:
                 turn(work, row, i + 1, size, z, c, s)
                 if i < plan.intercept:  # the old means hardly count, and nor does their rounding
-                    fill(_low_digits(plan, factor), 0.0, size)
+                    fill(low_digits(plan, factor), 0.0, size)
         elif _is_new(plan, factor, i, gained):
             factor[i] = gained
             for k in range(i + 1, size):
@@ -206,7 +206,7 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
             leverage += z * scaled
             eliminate(work, row, i + 1, size, z)
             if i < plan.intercept:
-                eliminate(work, _low_digits(plan, factor), 1, terms, z)
+                eliminate(work, low_digits(plan, factor), 1, terms, z)
         elif _is_new(plan, factor, i, z * z / (variance + leverage)):
             return np.inf
         gain[i] = scaled

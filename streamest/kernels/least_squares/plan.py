@@ -43,7 +43,6 @@ class FitPlan(RowPlan):
     offset_at: int
     targets_at: int
     inputs: int  # a row is rejected without these first columns
-    sparse: bool  # unless they count as zero
 
     forgetting: float
     half_life: float
@@ -53,6 +52,7 @@ class FitPlan(RowPlan):
     sigma: float  # 0 to estimate it
     ridge: float
     intercept: bool  # whether the first term is one
+    degree: int
     constrained: bool
     constraints: Floats  # a factor that holds nothing else
 
@@ -65,6 +65,7 @@ class FitPlan(RowPlan):
     guard_at: int
     window_at: int
     estimate_at: int  # the parameters of a nonlinear model
+    origins_at: int  # of each feature, if its powers are taken about one
 
     # Routines, or 0 for those that the model does not need.
     predict: int  # a step that only forecasts
@@ -78,6 +79,10 @@ class FitPlan(RowPlan):
     forecast: int
     forecast_std: int
     statistics: int
+    follow: int
+    centre: int
+    raw_coefficients: int
+    raw_covariance: int
 
     # The row in hand.
     design: Floats
@@ -96,6 +101,9 @@ class FitPlan(RowPlan):
     moved: Floats
     spare: Floats
     null: Floats
+    # Scratch for the covariance of raw powers: in full, and laid out as the tracked one.
+    square: Floats
+    triangle: Floats
 
     @contextmanager
     def changed(self, **values: Any) -> Iterator[None]:

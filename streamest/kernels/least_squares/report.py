@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamest.kernels.compiler import inline
-from streamest.kernels.least_squares.covariance import noise_covariance, tracked_row
+from streamest.kernels.least_squares.covariance import noise_covariance, triangle_row
 from streamest.kernels.least_squares.factor import energy_of, mark_determined, row_of, rss_of, solve
 from streamest.kernels.least_squares.plan import (
     BLOCKS,
@@ -34,11 +34,14 @@ def solution(plan: FitPlan, state: Floats, out: Floats) -> None:
 @inline
 def _uncertainty(plan: FitPlan, state: Floats, marks: Floats, stds: Floats) -> None:
     terms, targets = plan.terms, plan.targets
-    pairs = stds + targets * terms
+    pairs, block = stds + targets * terms, state + plan.tracked_at
+    if plan.centre:
+        call(plan.raw_covariance, plan, state)
+        block = plan.triangle
     for a in range(targets):
         noise = noise_covariance(plan, state, a, a)
         for i in range(terms):
-            row = tracked_row(plan, state, i)
+            row = triangle_row(plan, block, i)
             stds[a * terms + i] = np.sqrt(noise * max(row[i], 0.0)) * marks[i]
             if plan.detail < COVARIANCE:
                 continue
@@ -49,7 +52,7 @@ def _uncertainty(plan: FitPlan, state: Floats, marks: Floats, stds: Floats) -> N
             for b in range(a + 1, targets):
                 scale = noise_covariance(plan, state, a, b) * marks[i]
                 for j in range(terms):
-                    pairs[j] = scale * tracked_row(plan, state, min(i, j))[max(i, j)] * marks[j]
+                    pairs[j] = scale * triangle_row(plan, block, min(i, j))[max(i, j)] * marks[j]
                 pairs = pairs + terms
 
 
@@ -67,12 +70,14 @@ def report(plan: FitPlan, state: Floats) -> int:
         copy(out, state + plan.estimate_at, count)
     else:
         solution(plan, state, out)
+    if plan.centre:
+        call(plan.raw_coefficients, plan, state)
     for target in range(targets):
         for i in range(terms):
             out[target * terms + i] *= marks[i]
     if plan.detail < STD:
         return 0
-    if determined and (state[RESIDUALS] or given_sigma(plan, state)):
+    if (determined or plan.centre) and (state[RESIDUALS] or given_sigma(plan, state)):
         if not state[TRACKED]:
             call(plan.refresh, plan, state)
         _uncertainty(plan, state, marks, out + count)

@@ -66,9 +66,6 @@ def _diagnose(plan: FitPlan) -> int:
 def read_row(plan: FitPlan) -> int:
     """Turn the registers into a design row and its weight. Returns a status."""
     row, design, sources, suspect = plan.row, plan.design, plan.sources, False
-    if plan.sparse:
-        for i in range(COLUMNS, COLUMNS + plan.inputs):
-            row[i] = row[i] if finite(row[i]) else 0.0
     if plan.code[0]:
         call(plan.evaluate, plan.code, row)
         suspect = not all_finite(row + COLUMNS, plan.columns)  # a formula may hide it
@@ -200,6 +197,10 @@ def step(plan: FitPlan, state: Floats) -> int:
         return max(status, NO_INPUT)
     arrival = arrive(plan, state)
     learns = status == OK and arrival != LATE
+    if plan.centre:
+        if learns:
+            call(plan.follow, plan, state)
+        call(plan.centre, plan, state)
     apart = not learns or state[HELD] != 0.0 or plan.decorrelate != 0
     if plan.statistics and plan.detail >= STD:
         call(plan.forecast_std, plan, state)
@@ -234,6 +235,8 @@ def predict(plan: FitPlan, state: Floats) -> int:
     if status >= NO_INPUT and status != BAD_NOISE:
         fill(plan.predicted, np.nan, plan.targets)
         return status
+    if plan.centre:
+        call(plan.centre, plan, state)
     return call(plan.forecast, plan, state)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels.compiler import routine
-from streamest.kernels.least_squares import noise, step
+from streamest.kernels.least_squares import noise, origins, step
 from streamest.kernels.least_squares.plan import FitPlan
 from streamest.models.expressions import ONE, ZERO
 from streamest.models.least_squares.constraints import solve_constraints
@@ -83,12 +83,19 @@ class RLSModel(Regression):
             self.offset = self.scope.parse(settings.offset, "rls.offset")
         targets = listed(settings.target)
         self.set_columns([*self.formulas, self.offset], targets)
+        self.zero_if_absent = frozenset(self.inputs if settings.sparse else ())
         prefixes = [f"{target}_" for target in targets] if len(targets) > 1 else [""]
         self.states = tuple(prefix + name for prefix in prefixes for name in names)
         self.constraints = solve_constraints(listed(settings.constraints), self.labels)
         sandwich = settings.fades or not settings.whiten
+        # Only then is the fit the same about any origin.
+        shifts = settings.fit_intercept and not (settings.l2 or self.constraints)
         self.lay_out(
-            len(names), sandwich=sandwich, kept=settings.window or 0, lagged=settings.ar != 0
+            len(names),
+            sandwich=sandwich,
+            kept=settings.window or 0,
+            lagged=settings.ar != 0,
+            origins=len(listed(settings.features)) * (shifts and settings.degree > 1),
         )
 
     def plan(self) -> FitPlan:
@@ -98,7 +105,6 @@ class RLSModel(Regression):
         plan.set(
             step=routine(step.step),
             forecast=routine(step.forecast),
-            sparse=settings.sparse,
             ar=settings.ar,
             whiten=settings.whiten,
             ridge=settings.l2,
@@ -110,6 +116,16 @@ class RLSModel(Regression):
             plan.set(prior=routine(noise.prior))
         if settings.ar and settings.whiten:
             plan.set(decorrelate=routine(noise.decorrelate))
+        if "origins" in self.blocks:
+            plan.set(
+                degree=settings.degree,
+                follow=routine(origins.follow),
+                centre=routine(origins.centre),
+                raw_coefficients=routine(origins.raw_coefficients),
+                raw_covariance=routine(origins.raw_covariance),
+                square=np.empty(self.terms**2),
+                triangle=np.empty(self.terms * (self.terms + 3) // 2),
+            )
         return plan
 
     def predictor(self) -> int:

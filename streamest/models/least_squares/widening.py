@@ -40,6 +40,7 @@ def widen(old: RLSModel, state: np.ndarray, new: RLSModel) -> np.ndarray:
         "previous": with_terms,
         "guard": lambda values: with_terms(values.reshape(targets + 3, old.terms)).ravel(),
         "window": window,
+        "origins": lambda values: np.pad(values, (0, added // old.settings.degree)),
     }
     for name in converters.keys() & old.blocks.keys():
         wide[new.blocks[name]] = converters[name](state[old.blocks[name]])
