@@ -19,13 +19,13 @@ def log(rows, keys):
 def in_each_kind(case, frame, work, per, unit):
     kinds = {"polars": frame, "pandas": frame.to_pandas(), "Arrow": frame.to_arrow()}
     contenders = {name: lambda given=given: work(given) for name, given in kinds.items()}
-    for name, seconds in best_times(contenders, 3 if per > 1 else 50).items():
+    for name, seconds in best_times(contenders, 3).items():
         report(f"{case}, {name}", seconds / per * 1e6, unit)
 
 
 def run():
     kf, job = KalmanFilter(**TRACKING, time="t"), {"time": "t", "key": "id", "kalman": TRACKING}
-    in_each_kind("filter, 1 row", log(1, 1), kf.filter, 1, "µs")
+    in_each_kind("filter, 1 row", log(1, 1), lambda it: list(map(kf.filter, [it] * 200)), 200, "µs")
     rows = 2_000_000
     in_each_kind("filter, 2M rows", log(rows, 1), lambda it: kf.clone().filter(it), rows, "µs/row")
     for keys in 1, 1000, 1_000_000:

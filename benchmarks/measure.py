@@ -15,6 +15,7 @@ def best_times(
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, work in contenders.items():
+            time.sleep(0.05)  # JAX's threads spin on for a while, which the next must not pay for
             start = clock()
             work()
             best[name] = min(best[name], clock() - start)
