@@ -1,5 +1,8 @@
 """What every source is asked for, and what it gives back."""
 
+import bisect
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -91,3 +94,31 @@ class Batch:
             copied=self.copied.slice(start, stop - start),
             origin=RowOrigin(self.origin, np.arange(start, stop)),
         )
+
+
+@dataclass(frozen=True)
+class _JoinedOrigin:
+    origins: Sequence[Origin]
+    starts: Sequence[int]
+
+    def reject(self, row: int, reason: str) -> Reject:
+        index = bisect.bisect_right(self.starts, row) - 1
+        return self.origins[index].reject(row - self.starts[index], reason)
+
+
+def joined(batches: list[Batch]) -> Batch:
+    """One batch with the rows and rejects of all. It has no position to resume from."""
+    rejects = [reject for batch in batches for reject in batch.rejects]
+    batches = [batch for batch in batches if batch.height] or batches[:1]
+    keys = [batch.keys for batch in batches if batch.keys is not None]
+    times = [batch.times for batch in batches if batch.times is not None]
+    starts = list(itertools.accumulate((batch.height for batch in batches), initial=0))
+    return Batch(
+        numbers=pl.concat(batch.numbers for batch in batches),
+        keys=pl.concat(keys) if keys else None,
+        times=pl.concat(times) if times else None,
+        copied=pl.concat((batch.copied for batch in batches), how="vertical_relaxed"),
+        rejects=rejects,
+        origin=_JoinedOrigin([batch.origin for batch in batches], starts),
+        position={},
+    )

@@ -1,13 +1,18 @@
 """The order of rows in time: noticing that it runs backwards, and sorting it."""
 
+import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from streamest_connectors.batch import Batch, InputError, Origin, Position, Reject, RowOrigin
+from streamest_connectors.batch import (
+    Batch,
+    InputError,
+    Position,
+    RowOrigin,
+    joined,
+)
 
 _ROWS_PER_BATCH = 2**16
 
@@ -38,16 +43,6 @@ def opening_of(batch: Batch) -> tuple[str, float] | None:
     return ("" if batch.keys is None else batch.keys[0], seconds) if seconds > 1e9 else None
 
 
-@dataclass(frozen=True)
-class _Joined:
-    origins: list[Origin]
-    starts: NDArray[np.int64]
-
-    def reject(self, row: int, reason: str) -> Reject:
-        part = int(np.searchsorted(self.starts, row, side="right")) - 1
-        return self.origins[part].reject(row - int(self.starts[part]), reason)
-
-
 def sorted_by_time(batches: Iterable[Batch], position: Position | None) -> Iterator[Batch]:
     """Hold the whole input, and give it oldest first. Rows of equal time keep the log's order."""
     everything = list(batches)
@@ -63,26 +58,19 @@ def sorted_by_time(batches: Iterable[Batch], position: Position | None) -> Itera
             "already written. Start afresh with --restart."
         )
     start = position.get("given", 0) if position else 0
-    rejects = (
-        []
-        if position and position.get("rejected")
-        else [reject for batch in everything for reject in batch.rejects]
-    )
-    parts = [batch for batch in everything if batch.height] or everything[:1]
-    times = pl.concat([batch.times for batch in parts if batch.times is not None], how="vertical")
+    whole = joined(everything)
+    del everything
+    assert whole.times is not None
+    rejects = [] if position and position.get("rejected") else whole.rejects
+    # Gathering from one chunk is much quicker than from many.
+    numbers, copied, times = whole.numbers.rechunk(), whole.copied.rechunk(), whole.times.rechunk()
+    key, origin = None if whole.keys is None else whole.keys.rechunk(), whole.origin
+    del whole
     rows = np.arange(times.len())[:: -1 if last["settled"].get("newest_first") else 1]
     rows = rows[np.argsort(times.to_physical().to_numpy()[rows], kind="stable")]
-    numbers = pl.concat([batch.numbers for batch in parts], rechunk=True)
-    copied = pl.concat([batch.copied for batch in parts], how="vertical_relaxed", rechunk=True)
-    keys = [batch.keys for batch in parts if batch.keys is not None]
-    key = pl.concat(keys, rechunk=True) if keys else None
-    origin = _Joined(
-        [batch.origin for batch in parts], np.cumsum([0, *(batch.height for batch in parts)])
-    )
-    del everything, parts, keys
     # As from any source, the first batch has no rows and holds the position at the start.
     edges = [start, *range(start, len(rows), _ROWS_PER_BATCH), len(rows)]
-    for begin, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for begin, end in itertools.pairwise(edges):
         chosen = rows[begin:end]
         after = {"sorted": identity, "given": end, "rejected": True}
         yield Batch(

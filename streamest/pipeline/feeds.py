@@ -1,17 +1,10 @@
 """Opens a job's input, and reads its first rows."""
 
-import bisect
-import itertools
 import math
-from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-
-import polars as pl
 
 from streamest.errors import UserError
 from streamest.pipeline.job import Job, Plan
-from streamest_connectors.batch import Batch, Origin, Reject
 from streamest_connectors.feed import Feed, Part
 from streamest_connectors.file_feed import FileFeed
 from streamest_connectors.lines import BLOCK_BYTES
@@ -55,31 +48,3 @@ def first_rows(job: Job, rows: int | None) -> tuple[Plan, list[Part]]:
         start = dict.fromkeys(feed.partitions)
         polls = feed.polls(plan.request, start, until_end=True, at_most=share)
         return plan, [part for parts in polls for part in parts]
-
-
-@dataclass(frozen=True)
-class _JoinedOrigin:
-    origins: Sequence[Origin]
-    starts: Sequence[int]
-
-    def reject(self, row: int, reason: str) -> Reject:
-        index = bisect.bisect_right(self.starts, row) - 1
-        return self.origins[index].reject(row - self.starts[index], reason)
-
-
-def joined(batches: list[Batch]) -> Batch:
-    """One batch with the rows and rejects of all. It has no position to resume from."""
-    rejects = [reject for batch in batches for reject in batch.rejects]
-    batches = [batch for batch in batches if batch.height] or batches[:1]
-    keys = [batch.keys for batch in batches if batch.keys is not None]
-    times = [batch.times for batch in batches if batch.times is not None]
-    starts = list(itertools.accumulate((batch.height for batch in batches), initial=0))
-    return Batch(
-        numbers=pl.concat(batch.numbers for batch in batches),
-        keys=pl.concat(keys) if keys else None,
-        times=pl.concat(times) if times else None,
-        copied=pl.concat((batch.copied for batch in batches), how="vertical_relaxed"),
-        rejects=rejects,
-        origin=_JoinedOrigin([batch.origin for batch in batches], starts),
-        position={},
-    )

@@ -16,10 +16,11 @@ from streamest.estimators.tuning.likelihood import Tracks
 from streamest.estimators.tuning.result import Fit
 from streamest.models.kalman.model import KalmanModel
 from streamest.pipeline import jobfile
-from streamest.pipeline.feeds import first_rows, joined
+from streamest.pipeline.feeds import first_rows
 from streamest.pipeline.job import load_job
 from streamest.pipeline.rows import filter_batch
 from streamest.pipeline.tally import StartCheck
+from streamest_connectors.batch import joined
 
 
 def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) -> tuple[Fit, str]:

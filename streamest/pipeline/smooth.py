@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from streamest.errors import UserError
 from streamest.pipeline.diagnosis import Diagnosis
-from streamest.pipeline.feeds import joined, open_feed, plan_for
+from streamest.pipeline.feeds import open_feed, plan_for
 from streamest.pipeline.job import Job
 from streamest.pipeline.rows import as_written, output_rows
 from streamest.pipeline.sinks import open_sink
 from streamest.pipeline.tally import StartCheck, Tally
+from streamest_connectors.batch import joined
 
 _ROWS_PER_WRITE = 100_000
 

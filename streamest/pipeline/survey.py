@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.pipeline.feeds import joined
-from streamest_connectors.batch import Batch, InputError, Request, TimeSpec
+from streamest_connectors.batch import Batch, InputError, Request, TimeSpec, joined
 from streamest_connectors.file_feed import FileFeed
 from streamest_connectors.options import InputOptions
 
