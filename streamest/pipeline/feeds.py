@@ -1,6 +1,7 @@
 """Opens a job's input, and reads its first rows."""
 
 import math
+from collections.abc import Generator
 from contextlib import closing
 
 from streamest.errors import UserError
@@ -44,7 +45,10 @@ def first_rows(job: Job, rows: int | None) -> tuple[Plan, list[Part]]:
     """
     with closing(open_feed(job)) as feed:
         plan = plan_for(job, feed)
-        share = rows and -(-rows // len(feed.partitions))
-        start = dict.fromkeys(feed.partitions)
-        polls = feed.polls(plan.request, start, until_end=True, at_most=share)
-        return plan, [part for parts in polls for part in parts]
+        return plan, [part for parts in from_the_start(feed, plan, rows) for part in parts]
+
+
+def from_the_start(feed: Feed, plan: Plan, rows: int | None = None) -> Generator[list[Part]]:
+    """Polls up to the input's present end, or for about so many rows among all partitions."""
+    share = rows and -(-rows // len(feed.partitions))
+    return feed.polls(plan.request, dict.fromkeys(feed.partitions), until_end=True, at_most=share)

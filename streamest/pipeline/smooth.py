@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from streamest.errors import UserError
 from streamest.pipeline.diagnosis import Diagnosis
-from streamest.pipeline.feeds import open_feed, plan_for
+from streamest.pipeline.feeds import from_the_start, open_feed, plan_for
 from streamest.pipeline.job import Job
 from streamest.pipeline.rows import as_written, output_rows
 from streamest.pipeline.sinks import open_sink
@@ -24,7 +24,7 @@ def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
         with closing(open_sink(plan, feed.partitions, restart=restart, can_resume=False)) as sink:
             tally.begin(sink.rejects_place)
             tally.diagnosis = Diagnosis(plan)
-            polls = feed.polls(plan.request, dict.fromkeys(feed.partitions), until_end=True)
+            polls = from_the_start(feed, plan)
             batch = as_written(joined([part.batch for parts in polls for part in parts]), plan)
             rows = output_rows(
                 batch, plan.new_bank().smooth(batch.numbers, batch.keys, batch.times)

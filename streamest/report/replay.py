@@ -12,6 +12,7 @@ import polars as pl
 from streamest.estimators.bank import Bank
 from streamest.estimators.frames import floats
 from streamest.pipeline.diagnosis import Diagnosis
+from streamest.pipeline.feeds import from_the_start
 from streamest.pipeline.job import Job, Plan
 from streamest.pipeline.rows import output_rows
 from streamest.pipeline.tally import StartCheck, Tally
@@ -42,9 +43,7 @@ class Replay:
         plan, settings = self._plan, self._plan.job.settings
         banks: dict[int, Bank] = defaultdict(plan.new_bank)
         check = StartCheck(plan.model.readings, settings.check_start)
-        share = rows and -(-rows // len(feed.partitions))
-        start = dict.fromkeys(feed.partitions)
-        polls = feed.polls(plan.request, start, until_end=True, at_most=share)
+        polls = from_the_start(feed, plan, rows)
         self._tally.begin("")
         self._tally.diagnosis = Diagnosis(plan)
         with closing(ahead(polls) if plan.job.places.input_topics is None else polls) as polls:

@@ -118,7 +118,7 @@ class Fit(Single):
     def walk(self, given: Rows, detail: str, outputs: int, learn: bool) -> tuple[Any, Any]:
         """Learn or only forecast each row. Returns the statuses and the table of reports."""
         self.row[self.weight_at] = 1.0
-        batch = given.plan(states=self.state, changed=np.zeros(1, np.int64))
+        batch = given.plan(**self._batch_fields())
         taken = self.plan.step if learn else self.plan.predict
         with self.plan.changed(step=taken, columns=len(given.columns), detail=rows.PREDICTION):
             return walk(rows.filter_rows, self.plan, batch, detail, outputs)
