@@ -12,11 +12,11 @@ import polars as pl
 
 from benchmarks.measure import best_times, report
 from benchmarks.processes import streamest, tracking_job
-from streamest.pipeline.job import load_job
-from streamest.pipeline.run import run_job
-from streamest.pipeline.tally import Tally
+from streamest.pipeline.job.job import load_job
+from streamest.pipeline.monitoring.tally import Tally
+from streamest.pipeline.run.runner import run_job
 from streamest_connectors.batch import Request, TimeSpec
-from streamest_connectors.files import InputOptions, open_source
+from streamest_connectors.files.batches import InputOptions, open_source
 
 ROWS = 1_000_000
 REQUEST = Request(("x", "y"), "id", TimeSpec(("t",)))

@@ -18,7 +18,7 @@ import pyarrow as pa
 from benchmarks.measure import best_times, report
 from benchmarks.peers.tracker import STATES, Tracker
 from benchmarks.processes import TRACKING_JOB
-from streamest.pipeline.job import load_job
+from streamest.pipeline.job.job import load_job
 from streamest.spark import estimate
 from streamest.spark.batch import arranged
 from streamest.spark.selection import select

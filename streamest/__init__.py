@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
-    from streamest.estimators.adapters import KalmanAnomalyDetector as KalmanAnomalyDetector
-    from streamest.estimators.adapters import KalmanDenoiser as KalmanDenoiser
-    from streamest.estimators.adapters import KalmanForecaster as KalmanForecaster
-    from streamest.estimators.kalman import KalmanFilter as KalmanFilter
+    from streamest.estimators.kalman.adapters import KalmanAnomalyDetector as KalmanAnomalyDetector
+    from streamest.estimators.kalman.adapters import KalmanDenoiser as KalmanDenoiser
+    from streamest.estimators.kalman.adapters import KalmanForecaster as KalmanForecaster
+    from streamest.estimators.kalman.filter import KalmanFilter as KalmanFilter
     from streamest.estimators.least_squares.nonlinear import (
         NonlinearRegressor as NonlinearRegressor,
     )
     from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
-    from streamest.pipeline.estimate import estimate as estimate
+    from streamest.pipeline.run.estimate import estimate as estimate
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.
 _HOMES = {
     "RLSRegressor": "estimators.least_squares.rls",
     "NonlinearRegressor": "estimators.least_squares.nonlinear",
-    "KalmanAnomalyDetector": "estimators.adapters",
-    "KalmanDenoiser": "estimators.adapters",
-    "KalmanForecaster": "estimators.adapters",
-    "KalmanFilter": "estimators.kalman",
-    "estimate": "pipeline.estimate",
+    "KalmanAnomalyDetector": "estimators.kalman.adapters",
+    "KalmanDenoiser": "estimators.kalman.adapters",
+    "KalmanForecaster": "estimators.kalman.adapters",
+    "KalmanFilter": "estimators.kalman.filter",
+    "estimate": "pipeline.run.estimate",
 }
 __all__ = ["UserError", *_HOMES]
 

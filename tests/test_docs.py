@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from streamest.pipeline.job import load_job
+from streamest.pipeline.job.job import load_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

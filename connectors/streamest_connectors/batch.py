@@ -14,10 +14,6 @@ from numpy.typing import NDArray
 Position = dict[str, Any]
 
 
-class InputError(ValueError):
-    """An input or output that cannot be used as it is. The message names cause and remedy."""
-
-
 @dataclass(frozen=True)
 class TimeSpec:
     """Where a row's time is, and how it is written."""
@@ -46,6 +42,14 @@ class Reject:
     where: dict[str, Any]  # such as file and line, or topic, partition and offset
     reason: str
     text: str  # the row as it came
+
+    def __str__(self) -> str:
+        """
+        >>> str(Reject({"file": "a.csv", "line": 3}, "no time", ""))
+        'a.csv, line 3: no time'
+        """
+        places = (str(at) if kind == "file" else f"{kind} {at}" for kind, at in self.where.items())
+        return f"{', '.join(places)}: {self.reason}"
 
 
 class Origin(Protocol):

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamest_connectors.batch import Batch, InputError, Position
+from streamest_connectors.batch import Batch, Position
+from streamest_connectors.errors import UserError
 
 _LONGEST_SLEEP = 0.1  # so that the consumer can commit, or stop, during a long gap
 
@@ -24,7 +25,7 @@ def paced(
     The batches are those of a file source. Each comes in pieces that can be resumed from.
     """
     if not 0 < speed < float("inf"):
-        raise InputError(f"The speed must be a positive number, not {speed}.")
+        raise UserError(f"The speed must be a positive number, not {speed}.")
     start, elapsed, previous = None, 0.0, None
     before: Position = {}
     for batch in batches:

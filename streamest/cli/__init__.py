@@ -44,9 +44,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except Exception as error:
-            from streamest_connectors.batch import InputError
-
-            if isinstance(error, UserError | InputError):
+            if isinstance(error, UserError | UserError):
                 for problem in str(error).splitlines():
                     logs.log.error("%s", problem)
                 ctx.exit(2)

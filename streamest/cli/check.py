@@ -12,8 +12,8 @@ from streamest.cli import options
 def command(job: str, input: str | None, rows: int) -> None:
     """List every problem in a job and its first rows, writing nothing."""
     from streamest.cli import console
-    from streamest.pipeline.check import check_job
-    from streamest.pipeline.job import load_job
+    from streamest.pipeline.job.job import load_job
+    from streamest.pipeline.run.check import check_job
 
     console.show_notices()
     for line in check_job(load_job(job, input=input), rows):

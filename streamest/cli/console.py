@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 
 from streamest.cli import logs
-from streamest.kernels.compiler import on_compile
-from streamest.pipeline.tally import Tally
+from streamest.kernels.runtime.compiler import on_compile
+from streamest.pipeline.monitoring.tally import Tally
 
 log = logging.getLogger(__name__)
 

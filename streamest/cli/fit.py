@@ -16,7 +16,7 @@ def command(job: str, input: str | None, write: bool, fix: tuple[str, ...], rows
     from pathlib import Path
 
     from streamest.cli import console
-    from streamest.pipeline.fit import fit_job, replace_text
+    from streamest.pipeline.run.fit import fit_job, replace_text
 
     console.show_notices()
     fit, text = fit_job(Path(job), input, rows, fix)

@@ -3,6 +3,8 @@ from typing import Any
 
 import click
 
+from streamest.errors import UserError
+
 _MOTIONS = click.Choice(["level", "constant_velocity", "constant_acceleration"])
 
 
@@ -30,9 +32,9 @@ _MOTIONS = click.Choice(["level", "constant_velocity", "constant_acceleration"])
 def command(file: str, rows: int, no_time: bool, no_key: bool, **flags: Any) -> None:
     """Print a job for a log, with its columns guessed and its noise levels fitted."""
     from streamest.cli import console
-    from streamest.pipeline.init import Wishes, draft_job
-    from streamest_connectors.batch import InputError, TimeSpec
-    from streamest_connectors.options import InputOptions
+    from streamest.tuning.init import Wishes, draft_job
+    from streamest_connectors.batch import TimeSpec
+    from streamest_connectors.files.options import InputOptions
 
     if file == "-" or "://" in file:
         raise click.UsageError("init needs a file. Save a sample of the feed first.")
@@ -48,7 +50,7 @@ def command(file: str, rows: int, no_time: bool, no_key: bool, **flags: Any) -> 
     flags |= {"time": None if no_time else time, "key": None if no_key else flags["key"]}
     try:
         click.echo(draft_job(input, Wishes(**flags), rows).encode(), nl=False)
-    except InputError as error:
+    except UserError as error:
         # The readers speak of a job's keys, and here there is no job yet.
         message = re.sub(r"\binput\.(?=columns|decimal|missing)", "--", str(error))
-        raise InputError(re.sub(r"\btime_(?=format|unit)", "--time-", message)) from error
+        raise UserError(re.sub(r"\btime_(?=format|unit)", "--time-", message)) from error

@@ -40,7 +40,7 @@ def command(
             'A report needs the plot extra. In streamest\'s checkout, run: pip install ".[plot]"'
         )
     from streamest.cli import console
-    from streamest.pipeline.job import load_job
+    from streamest.pipeline.job.job import load_job
     from streamest.report.writing import default_path, write_report
 
     loaded = load_job(job, input=input)

@@ -44,8 +44,8 @@ def command(
     """Run a job, or resume it where it stopped."""
     logs.use_json(json_logs)
     from streamest.cli import console
-    from streamest.pipeline.job import load_job
-    from streamest.pipeline.run import run_job
+    from streamest.pipeline.job.job import load_job
+    from streamest.pipeline.run.runner import run_job
 
     loaded = load_job(job, input=input, output=output)
     with (
@@ -54,7 +54,7 @@ def command(
         contextlib.ExitStack() as extras,
     ):
         if metrics:
-            from streamest.pipeline.metrics import served
+            from streamest.pipeline.monitoring.metrics import served
 
             extras.enter_context(served(tally, *metrics))
         run_job(loaded, tally, restart=restart, until_end=until_end, speed=speed, stop=stop)

@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Write a feed with ground truth, drawn from a job's model."""
     from streamest.cli import console
-    from streamest.pipeline.job import load_job
-    from streamest.pipeline.simulate import draw_feed, write_feed
+    from streamest.pipeline.job.job import load_job
+    from streamest.pipeline.run.simulate import draw_feed, write_feed
 
     console.show_notices()
     loaded = load_job(job)

@@ -12,8 +12,8 @@ from streamest.cli import options
 def command(job: str, input: str | None, output: str | None, restart: bool, quiet: bool) -> None:
     """Estimate each row from all the data, before and after it."""
     from streamest.cli import console
-    from streamest.pipeline.job import load_job
-    from streamest.pipeline.smooth import smooth_job
+    from streamest.pipeline.job.job import load_job
+    from streamest.pipeline.run.smooth import smooth_job
 
     loaded = load_job(job, input=input, output=output)
     with console.watched(quiet, loaded.places.output.path == "-") as tally:

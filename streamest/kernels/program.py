@@ -8,8 +8,8 @@ from enum import IntEnum, auto
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
-from streamest.kernels.memory import Floats, Ints
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, Ints
 
 
 class Op(IntEnum):

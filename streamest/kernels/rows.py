@@ -2,9 +2,17 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.memory import Floats, Ints, Plan, call, floats_at, pointer_cast, prefetch
-from streamest.kernels.vectors import fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import (
+    Floats,
+    Ints,
+    Plan,
+    call,
+    floats_at,
+    pointer_cast,
+    prefetch,
+)
+from streamest.kernels.runtime.simd import fill
 
 # What a step returns. From NO_INPUT on, the row is rejected and the state is as it was.
 OK, MISSING, OUTLIER, LATE, RESET, NO_INPUT, BAD_NOISE, NOT_FINITE = range(8)

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError, suggestion
-from streamest.pipeline.feeds import open_feed, plan_for
-from streamest.pipeline.job import Job
-from streamest.pipeline.tally import Tally
+from streamest.pipeline.job.job import Job
+from streamest.pipeline.monitoring.tally import Tally
+from streamest.pipeline.run.sources import open_feed, plan_for
 from streamest.report.innovations import Autocorrelation, Consistency
 from streamest.report.replay import Replay, in_enough_detail
 from streamest.report.scales import view_of

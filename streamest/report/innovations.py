@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtri
 
-from streamest.pipeline.diagnosis import short_way
+from streamest.pipeline.monitoring.diagnosis import short_way
 from streamest.report.subjects import Subjects
 
 LAGS = 20

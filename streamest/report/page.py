@@ -8,7 +8,6 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from streamest.pipeline.rows import describe
 from streamest.report import canvas
 from streamest.report.checks import draw_autocorrelation, draw_nis
 from streamest.report.findings import COUNTED, Findings
@@ -36,7 +35,7 @@ def page_of(findings: Findings) -> bytes:
         signature=canvas.SIGNATURE,
         title=job.path.name if job.path else "Job",
         source=_source(findings),
-        first_reject=reject and describe(reject),
+        first_reject=reject and str(reject),
         advice=findings.tally.diagnosis and findings.tally.diagnosis.advice(),
         counted=COUNTED,
         worst=findings.keys.head(_KEYS_LISTED).to_dicts(),

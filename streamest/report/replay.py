@@ -9,17 +9,17 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from streamest.estimators.bank import Bank
-from streamest.estimators.frames import floats
-from streamest.pipeline.diagnosis import Diagnosis
-from streamest.pipeline.feeds import from_the_start
-from streamest.pipeline.job import Job, Plan
-from streamest.pipeline.rows import output_rows
-from streamest.pipeline.tally import StartCheck, Tally
-from streamest.pipeline.threads import ahead
+from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.frames import floats
+from streamest.pipeline.job.job import Job, PreparedJob
+from streamest.pipeline.monitoring.diagnosis import Diagnosis
+from streamest.pipeline.monitoring.tally import StartCheck, Tally
+from streamest.pipeline.run.rows import output_rows
+from streamest.pipeline.run.sources import from_the_start
+from streamest.pipeline.run.threads import ahead
 from streamest.report.subjects import Subjects
+from streamest_connectors.base import Source
 from streamest_connectors.batch import Batch
-from streamest_connectors.feed import Feed
 
 # A perfect reading that contradicts a sure state has an infinite NIS, which no mean survives.
 _LARGEST_NIS = 1e12
@@ -34,14 +34,14 @@ def in_enough_detail(job: Job) -> Job:
 class Replay:
     """Touches no output, checkpoint or offset. `time` is in seconds, or else is the row."""
 
-    def __init__(self, plan: Plan, tally: Tally) -> None:
+    def __init__(self, plan: PreparedJob, tally: Tally) -> None:
         self.subjects = Subjects(plan.model)
         self.has_timestamps = False
         self._plan, self._tally, self._count = plan, tally, 0
 
-    def tables(self, feed: Feed, rows: int | None) -> Iterator[pl.DataFrame]:
+    def tables(self, feed: Source, rows: int | None) -> Iterator[pl.DataFrame]:
         plan, settings = self._plan, self._plan.job.settings
-        banks: dict[int, Bank] = defaultdict(plan.new_bank)
+        banks: dict[int, StateBank] = defaultdict(plan.new_bank)
         check = StartCheck(plan.model.readings, settings.check_start)
         polls = from_the_start(feed, plan, rows)
         self._tally.begin("")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from streamest.errors import UserError
-from streamest.pipeline.job import Job
-from streamest.pipeline.protection import refuse_to_replace_input
-from streamest.pipeline.tally import Tally
+from streamest.pipeline.job.job import Job
+from streamest.pipeline.job.protection import refuse_to_replace_input
+from streamest.pipeline.monitoring.tally import Tally
 from streamest.report import canvas
 from streamest.report.checks import draw_autocorrelation, draw_nis
 from streamest.report.findings import Findings, gather

@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
+from streamest.estimators.kalman.smoothing import smooth_keyed
 from streamest.spark.selection import without_rows
 from streamest.spark.task import Task, chunks, to_polars
 
@@ -17,7 +18,9 @@ def estimate(rows: DataFrame, task: Task) -> DataFrame:
 def smooth(rows: DataFrame, task: Task) -> DataFrame:
     # A model that cannot smooth says so now.
     nothing = without_rows(rows)
-    task.apply(task.plan.new_bank().smooth, nothing, task.read(nothing, task.converter()))
+    task.apply(
+        partial(smooth_keyed, task.plan.new_bank()), nothing, task.read(nothing, task.converter())
+    )
     return arranged(rows, task, key_by_key=True).mapInArrow(
         partial(_smooth, task), task.output_schema
     )
@@ -44,7 +47,7 @@ def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
 def _smooth(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     bank, converter = task.plan.new_bank(), task.converter()
     for table in _whole_keys(chunks(batches, task.chunk_rows), task.key):
-        smoothed = task.apply(bank.smooth, table, task.read(table, converter))
+        smoothed = task.apply(partial(smooth_keyed, bank), table, task.read(table, converter))
         yield from smoothed.to_batches(task.chunk_rows)
 
 

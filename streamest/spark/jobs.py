@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from streamest.errors import UserError
-from streamest.pipeline.job import load_job
+from streamest.pipeline.job.job import load_job
 from streamest.spark import batch, streaming
 from streamest.spark.selection import select
 

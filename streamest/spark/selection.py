@@ -7,9 +7,9 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions, types
 
 from streamest.errors import UserError
-from streamest.pipeline.job import Job, Plan, listed
+from streamest.pipeline.job.job import Job, PreparedJob, listed
 from streamest.spark.task import INSTANT, SAMPLE_ROWS, Task, as_user_error
-from streamest_connectors.names import as_hinted, locate
+from streamest_connectors.parsing.names import as_hinted, locate
 
 # Unicode's white space, which every source strips from a key or a time.
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))).replace("\x1c\x1d\x1e\x1f", "")
@@ -81,7 +81,7 @@ def _fields(
         yield from _fields(f"{name}.{field.name}", column.getField(field.name), field.dataType)
 
 
-def _tidied(plan: Plan, name: str, column: Column, kind: types.DataType) -> Column:
+def _tidied(plan: PreparedJob, name: str, column: Column, kind: types.DataType) -> Column:
     """Text without a collation or padding, so that Spark and the bank agree on what is one key."""
     if not isinstance(kind, types.StringType | types.CharType | types.VarcharType):
         return column

@@ -17,10 +17,10 @@ from pyspark.sql import DataFrame, functions
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from streamest.errors import UserError
-from streamest.estimators.bank import Bank, Snapshot
+from streamest.estimators.core.bank import Snapshot, StateBank
 from streamest.kernels.rows import SWEEP_SAMPLES, TIME
 from streamest.pipeline.sinks.base import check_identity
-from streamest.pipeline.snapshots import decode_snapshot, encode_snapshot
+from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot
 from streamest.spark.task import SAMPLE_ROWS, Task, chunks
 
 # With another bucket count, a key may land where no state is to contradict it. So every
@@ -98,7 +98,7 @@ def _advance(
     state.update((msgspec.json.encode(identity), snapshot))
 
 
-def _without_idle_keys(bank: Bank) -> Snapshot:
+def _without_idle_keys(bank: StateBank) -> Snapshot:
     """The bucket's clock is a median over keys, so that a few wild clocks cannot empty it."""
     if bank.expire is None:
         return bank.snapshot()

@@ -13,15 +13,15 @@ import pyarrow as pa
 from pyspark.sql import types
 
 from streamest.errors import UserError
-from streamest.estimators.bank import Bank
-from streamest.estimators.batches import Estimates
-from streamest.pipeline.estimate import with_gaps
-from streamest.pipeline.job import Plan, listed
-from streamest.pipeline.rows import beside, output_rows
-from streamest.pipeline.tally import StartCheck, counted
-from streamest_connectors.batch import Batch, InputError, Request
-from streamest_connectors.conversion import Cells, Converter
-from streamest_connectors.frames import FrameOrigin
+from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.batches import Estimates
+from streamest.pipeline.job.job import PreparedJob, listed
+from streamest.pipeline.monitoring.tally import StartCheck, counted
+from streamest.pipeline.run.estimate import with_gaps
+from streamest.pipeline.run.rows import beside, output_rows
+from streamest_connectors.batch import Batch, Request
+from streamest_connectors.parsing.conversion import Cells, Converter
+from streamest_connectors.parsing.frames import FrameOrigin
 
 # The column that a time is sorted by, if Spark cannot sort it as it is written.
 INSTANT = "instant"
@@ -38,7 +38,7 @@ Method = Callable[[pl.DataFrame, pl.Series | None, pl.Series | None], Estimates]
 def as_user_error() -> Iterator[None]:
     try:
         yield
-    except InputError as error:
+    except UserError as error:
         raise UserError(*str(error).splitlines()) from error
 
 
@@ -53,7 +53,7 @@ def to_polars(table: pa.Table) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Task:
-    plan: Plan
+    plan: PreparedJob
     aliases: dict[str, str]  # from the job's name for each column to its name in Spark
     schema: types.StructType  # of those columns
     order: tuple[str, ...]  # what the rows of a key are sorted by, with nulls last
@@ -151,7 +151,7 @@ class Task:
         check = StartCheck(self.plan.model.readings, self.plan.job.settings.check_start)
         # The sample is not sorted, so each row stands alone, lest it count as late.
         keys = pl.int_range(batch.height, eager=True)
-        bank = Bank(self.plan.model, "prediction")
+        bank = StateBank(self.plan.model, "prediction")
         check.saw_rows(output_rows(batch, bank.filter(batch.numbers, keys, batch.times)))
         if not more_to_come:
             check.judge()

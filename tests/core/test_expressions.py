@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from streamest import UserError
 from streamest.kernels import program, rows
-from streamest.kernels.compiler import routine
-from streamest.models.expressions import derivative, is_linear, variable
-from streamest.models.parser import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, Scope
-from streamest.models.registers import Registers
+from streamest.kernels.runtime.compiler import routine
+from streamest.models.formulas.expressions import derivative, is_linear, variable
+from streamest.models.formulas.parser import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, Scope
+from streamest.models.formulas.registers import Registers
 
 SCOPE = Scope(columns=["a", "b"])
 

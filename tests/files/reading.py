@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 
 from streamest_connectors.batch import Request, TimeSpec
-from streamest_connectors.files import FileSource, InputOptions
-from streamest_connectors.lines import BLOCK_BYTES
+from streamest_connectors.files.batches import FileBatches, InputOptions
+from streamest_connectors.files.lines import BLOCK_BYTES
 
 LOG = Request(("x", "y"), "key", TimeSpec(("time",)))
 X = Request(("x",))
@@ -36,7 +36,7 @@ class Read:
 
 
 def source_of(path, block=BLOCK_BYTES, **options):
-    return FileSource(InputOptions(str(path), **options), block)
+    return FileBatches(InputOptions(str(path), **options), block)
 
 
 def read(path, request=LOG, position=None, block=BLOCK_BYTES, **options):

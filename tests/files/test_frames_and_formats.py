@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamest_connectors.batch import InputError, Request, TimeSpec
-from streamest_connectors.formats import encode_csv, encode_jsonl, format_of
-from streamest_connectors.frames import frame_batch
+from streamest.errors import UserError
+from streamest_connectors.batch import Request, TimeSpec
+from streamest_connectors.files.writing import encode_csv, encode_jsonl, format_of
+from streamest_connectors.parsing.frames import frame_batch
 from tests.files.reading import LOG, Read, X
 
 
@@ -46,7 +47,7 @@ def test_typed_times(columns, spec):
 
 
 def test_a_column_of_dates_is_not_numbers():
-    with pytest.raises(InputError, match="'x' holds Date"):
+    with pytest.raises(UserError, match="'x' holds Date"):
         frame_batch(pl.DataFrame({"x": [date(2024, 1, 1)]}), X)
 
 
@@ -84,5 +85,5 @@ def test_the_format_of_an_output():
         "jsonl",
         "parquet",
     ]
-    with pytest.raises(InputError, match=r"\.csv, \.jsonl or \.parquet"):
+    with pytest.raises(UserError, match=r"\.csv, \.jsonl or \.parquet"):
         format_of("a.xlsx")

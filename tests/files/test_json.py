@@ -1,8 +1,9 @@
 import polars as pl
 import pytest
 
-from streamest_connectors.batch import InputError, Request, TimeSpec
-from streamest_connectors.messages import MessageDecoder, field_names
+from streamest.errors import UserError
+from streamest_connectors.batch import Request, TimeSpec
+from streamest_connectors.parsing.messages import MessageDecoder, field_names
 from tests.files.reading import Read, X, read
 
 
@@ -46,7 +47,7 @@ def test_a_bad_line_costs_only_itself(save, line, reason):
 def test_a_field_may_first_appear_late_but_must_appear(save):
     path = save('{"n": 1}\n' * 3000 + '{"value": 2}\n')
     assert read(path, Request(("value",))).values[-2:] == [None, 2]
-    with pytest.raises(InputError, match="no column 'x'"):
+    with pytest.raises(UserError, match="no column 'x'"):
         read(path, X)
 
 

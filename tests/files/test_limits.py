@@ -3,9 +3,9 @@ import zipfile
 
 import pytest
 
-from streamest_connectors.batch import InputError
+from streamest.errors import UserError
 from streamest_connectors.limits import MAX_COLUMNS, MAX_LINE_BYTES, MAX_WORKBOOK_TEXT_BYTES
-from streamest_connectors.messages import MessageDecoder
+from streamest_connectors.parsing.messages import MessageDecoder
 from tests.files.reading import X, read
 
 
@@ -15,13 +15,13 @@ def test_the_longest_line(save, block):
         return save(b"x,note\n1,a\n2," + b"a" * (length - 2) + b"\n3,a\n")
 
     assert read(log(MAX_LINE_BYTES), X, block=block).values == [1, 2, 3]
-    with pytest.raises(InputError, match="line 3, is longer than the limit of 4 MiB"):
+    with pytest.raises(UserError, match="line 3, is longer than the limit of 4 MiB"):
         read(log(MAX_LINE_BYTES + 1), X, block=block)
 
 
 def test_a_gigabyte_line_in_a_small_gzip_file(save):
     path = save(gzip.compress(b"x\n1\n") + gzip.compress(b"1" * 2**20) * 1024)
-    with pytest.raises(InputError, match="line 3, is longer than the limit"):
+    with pytest.raises(UserError, match="line 3, is longer than the limit"):
         read(path, X)
 
 
@@ -33,7 +33,7 @@ def test_the_most_columns(save, delimiter):
         )
 
     assert read(log(MAX_COLUMNS), X).values == [1]
-    with pytest.raises(InputError, match="more columns than the limit of 10,000"):
+    with pytest.raises(UserError, match="more columns than the limit of 10,000"):
         read(log(MAX_COLUMNS + 1), X)
 
 
@@ -45,5 +45,5 @@ def test_a_message_too_large_or_deep():
 def test_a_workbook_that_unpacks_too_far(tmp_path):
     with zipfile.ZipFile(tmp_path / "log.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
         book.writestr("xl/sharedStrings.xml", b" " * (MAX_WORKBOOK_TEXT_BYTES + 1))
-    with pytest.raises(InputError, match="more than the limit"):
+    with pytest.raises(UserError, match="more than the limit"):
         read(tmp_path / "log.xlsx", X)

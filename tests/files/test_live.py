@@ -6,7 +6,7 @@ import time
 import polars as pl
 import pytest
 
-from streamest_connectors.batch import InputError
+from streamest.errors import UserError
 from tests.files.reading import Read, X, read, source_of
 from tests.pipeline.jobs import refusal, streamest, write_job
 
@@ -97,7 +97,7 @@ def test_a_numbered_neighbour_is_not_taken_for_a_rotated_copy(save):
 
 def test_a_log_that_was_lost_while_stopped_is_refused(save):
     position = read(save("n,x\n1,1\n"), X, follow=True).position
-    with pytest.raises(InputError, match="replaced"):
+    with pytest.raises(UserError, match="replaced"):
         read(save("n,x\n2,2\n"), X, position, follow=True)
 
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamest_connectors.batch import InputError, Request, TimeSpec
+from streamest.errors import UserError
+from streamest_connectors.batch import Request, TimeSpec
 from streamest_connectors.pacing import paced
 from tests.files.reading import Read, X, read, source_of
 
@@ -100,7 +101,7 @@ def test_any_bytes_give_rows_or_a_message(path, content):
     path.write_bytes(content)
     try:
         result = read(path, X)
-    except InputError as error:
+    except UserError as error:
         assert str(path) in str(error) or "input.decimal" in str(error)
     else:
         assert len(result.rows) + len(result.rejects) <= len(content.splitlines())
@@ -123,7 +124,7 @@ def test_what_was_settled_holds_for_appended_rows(save):
 @pytest.mark.parametrize("content", ["x\n1\n", "x\n1\n9\n3\n", "x\n1\n9\n3\n4\n", ""])
 def test_a_replaced_input_is_refused(save, content):
     position = read(save("x\n1\n2\n3\n"), X).position
-    with pytest.raises(InputError, match=r"replaced.*--restart"):
+    with pytest.raises(UserError, match=r"replaced.*--restart"):
         read(save(content), X, position)
 
 
@@ -133,7 +134,7 @@ def test_parquet_resumes_and_notices_a_replacement(tmp_path):
     position = list(source_of(path, 64).batches(X))[1].position
     assert read(path, X, position).values == [2, 3, 4, 5, 6]
     pl.DataFrame({"x": range(1, 8)}).write_parquet(path, row_group_size=3)
-    with pytest.raises(InputError, match="replaced"):
+    with pytest.raises(UserError, match="replaced"):
         read(path, X, position)
 
 
@@ -147,14 +148,14 @@ def test_a_glob_in_natural_order_with_each_file_its_own_way(save, tmp_path):
     save("time,x\n5,5\n", "log11.csv")
     assert read(tmp_path / "log*", TIMED, first.position).values == [5]
     save("time,x\n0,0\n", "log3.csv")
-    with pytest.raises(InputError, match=r"log3\.csv is new or has changed"):
+    with pytest.raises(UserError, match=r"log3\.csv is new or has changed"):
         read(tmp_path / "log*", TIMED, first.position)
 
 
 def test_files_numbered_backwards_in_time_name_sort(save, tmp_path):
     save("time,x\n2024-01-02,2\n", "log.1")
     save("time,x\n2024-01-01,1\n", "log.2")
-    with pytest.raises(InputError, match=r"before it in time.*input\.sort"):
+    with pytest.raises(UserError, match=r"before it in time.*input\.sort"):
         read(tmp_path / "log.*", TIMED)
     assert read(tmp_path / "log.*", TIMED, sort=True).values == [1, 2]
 

@@ -13,7 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamest_connectors.batch import InputError, Request, TimeSpec
+from streamest.errors import UserError
+from streamest_connectors.batch import Request, TimeSpec
 from tests.files.reading import LOG, X, read, source_of
 
 HEADER = ["key", "time", "x", "y"]
@@ -140,18 +141,18 @@ def test_no_header_and_words_in_every_row(save):
 
 
 def test_no_header_names_columns(save):
-    with pytest.raises(InputError, match=r"no header.*input\.columns"):
+    with pytest.raises(UserError, match=r"no header.*input\.columns"):
         read(save(table_text().partition("\n")[2]))
 
 
 def test_a_missing_column_is_named_with_the_nearest(save):
-    with pytest.raises(InputError, match=r"no column 'tme'. Did you mean 'time'"):
+    with pytest.raises(UserError, match=r"no column 'tme'. Did you mean 'time'"):
         read(save(table_text()), Request(("x",), time=TimeSpec(("tme",))))
 
 
 def test_a_column_named_twice_is_refused_only_if_used(save):
     assert read(save("x,z,z\n1,2,3\n"), X).values == [1]
-    with pytest.raises(InputError, match="2 columns named 'x'"):
+    with pytest.raises(UserError, match="2 columns named 'x'"):
         read(save("x,x\n1,2\n"), X)
 
 
@@ -194,7 +195,7 @@ def test_number_spellings(save, text, expected):
 
 def test_a_comma_that_could_be_either_names_decimal(save):
     path = save('n,x\n1,"1,234"\n2,"2,345"\n')
-    with pytest.raises(InputError, match=r"input\.decimal"):
+    with pytest.raises(UserError, match=r"input\.decimal"):
         read(path, X)
     assert read(path, X, decimal=",").values == [1.234, 2.345]
     assert read(path, X, decimal=".").values == [1234, 2345]
@@ -202,7 +203,7 @@ def test_a_comma_that_could_be_either_names_decimal(save):
 
 def test_a_point_that_could_group_digits_names_decimal(save):
     path = save("n;x\n1;998\n2;1.002\n")
-    with pytest.raises(InputError, match=r"input\.decimal"):
+    with pytest.raises(UserError, match=r"input\.decimal"):
         read(path, X)
     assert read(path, X, decimal=",").values == [998, 1002]
     assert read(path, X, missing=(998,)).values == [None, 1.002]
@@ -283,7 +284,7 @@ def test_a_first_row_without_its_reading_is_not_taken_for_units(save, cell):
 
 
 def test_a_new_header_with_other_columns_is_refused(save):
-    with pytest.raises(InputError, match="line 3, is a new header"):
+    with pytest.raises(UserError, match="line 3, is a new header"):
         read(save("x,y\n1,2\ny,x\n3,4\n"), Request(("x", "y")))
 
 
@@ -307,10 +308,10 @@ def test_a_workbook(tmp_path, caplog):
         sheet.append([key, datetime.fromisoformat(time), float(x), float(y)])
     book.save(tmp_path / "log.xlsx")
     assert_clean(tmp_path / "log.xlsx", sheet="Data")
-    with pytest.raises(InputError, match="no column"):
+    with pytest.raises(UserError, match="no column"):
         read(tmp_path / "log.xlsx")
     assert "['Sheet', 'Data']. input.sheet" in caplog.text
-    with pytest.raises(InputError, match="Its sheets are"):
+    with pytest.raises(UserError, match="Its sheets are"):
         read(tmp_path / "log.xlsx", sheet="data 2")
 
 
@@ -335,7 +336,7 @@ def test_parquet(tmp_path):
     ],
 )
 def test_an_unusable_file_names_the_cause(save, content, cause):
-    with pytest.raises(InputError, match=re.escape(cause)):
+    with pytest.raises(UserError, match=re.escape(cause)):
         read(save(content), X)
 
 

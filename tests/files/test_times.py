@@ -3,7 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from streamest_connectors.batch import InputError, Request, TimeSpec
+from streamest.errors import UserError
+from streamest_connectors.batch import Request, TimeSpec
 from tests.files.reading import read
 
 SECOND = 10**9
@@ -72,7 +73,7 @@ def test_an_hour_is_not_taken_for_a_year(times):
 
 def test_a_spreadsheets_count_of_days_names_time_format(times):
     cells = ["45323,0035416667", "45324,5", "45335,8958333333"]
-    with pytest.raises(InputError, match='time_format = "spreadsheet"'):
+    with pytest.raises(UserError, match='time_format = "spreadsheet"'):
         times(cells)
     assert times(cells, format="spreadsheet") == list(map(nanoseconds, MOMENTS))
     assert times([45323.125, 45324]) == [45323.125, 45324]
@@ -80,7 +81,7 @@ def test_a_spreadsheets_count_of_days_names_time_format(times):
 
 def test_ambiguous_dates_name_time_format(times):
     cells = ["01/02/2024 00:00", "02/02/2024 00:00"]
-    with pytest.raises(InputError, match=r"day or the month first.*time_format"):
+    with pytest.raises(UserError, match=r"day or the month first.*time_format"):
         times(cells)
     first, second = times(cells, format="%m/%d/%Y %H:%M")
     assert second - first == 31 * 86400 * SECOND
@@ -122,12 +123,12 @@ def test_epochs_lose_nothing(times, unit, cell, expected):
 
 @pytest.mark.parametrize(("unit", "zeros"), [("ms", 3), ("us", 6), ("ns", 9)])
 def test_an_epoch_without_its_unit_names_time_unit(times, unit, zeros):
-    with pytest.raises(InputError, match=f'time_unit = "{unit}"'):
+    with pytest.raises(UserError, match=f'time_unit = "{unit}"'):
         times([1700000000 * 10**zeros])
 
 
 def test_a_date_as_digits_names_time_format(times):
-    with pytest.raises(InputError, match='time_format = "%Y%m%d%H%M%S"'):
+    with pytest.raises(UserError, match='time_format = "%Y%m%d%H%M%S"'):
         times(["20240213213000"])
     assert times(["20240213213000"], format="%Y%m%d%H%M%S") == [nanoseconds(MOMENTS[2])]
 
@@ -184,19 +185,19 @@ def test_the_hour_that_never_was_is_rejected_and_an_offset_wins(times):
 
 
 def test_an_unknown_timezone(times):
-    with pytest.raises(InputError, match="timezone 'Paris' is unknown"):
+    with pytest.raises(UserError, match="timezone 'Paris' is unknown"):
         times(["2024-01-01"], timezone="Paris")
 
 
 def test_newest_first_names_sort_which_then_works(save):
     path = save("time,x\n3,5\n2,4\nbad,0\n2,3\n1,2\n0,1\n")
     request = Request(("x",), time=TimeSpec(("time",)))
-    with pytest.raises(InputError, match=r"newest rows first.*input\.sort"):
+    with pytest.raises(UserError, match=r"newest rows first.*input\.sort"):
         read(path, request)
     result = read(path, request, sort=True, block=8)
     assert (result.values, result.lines) == ([1, 2, 3, 4, 5], [4])
     again = read(path, request, result.position, sort=True)
     assert (again.rows, again.rejects) == ([], [])
     path.write_text(path.read_text() + "-1,0\n")
-    with pytest.raises(InputError, match="changed since it was sorted"):
+    with pytest.raises(UserError, match="changed since it was sorted"):
         read(path, request, result.position, sort=True)

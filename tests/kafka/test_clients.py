@@ -12,7 +12,7 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import ConsumerGroupMetadata
 
-from streamest_connectors.batch import InputError
+from streamest.errors import UserError
 from streamest_connectors.kafka.client import Outage, connect
 from streamest_connectors.kafka.options import KafkaOptions
 from tests.kafka.rig import Rig
@@ -84,7 +84,7 @@ def test_the_bare_library_commits_offsets_without_their_output(bare):
 
 
 def test_a_failed_send_is_an_error(rig, client):
-    with pytest.raises(InputError, match="larger"), transaction(client, rig.source, TOO_LARGE):
+    with pytest.raises(UserError, match="larger"), transaction(client, rig.source, TOO_LARGE):
         pass
 
 

@@ -11,8 +11,8 @@ from scipy.stats import chi2
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter as Reference
 
 from streamest import KalmanFilter
-from streamest.estimators.bank import Bank
-from streamest.estimators.simulation import simulate
+from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.simulation import simulate
 from streamest.models import build_model
 from tests.kalman.oracles import assert_same, joint_gaussian, moments, random_series
 
@@ -191,7 +191,7 @@ def test_errors_are_as_large_as_the_filter_says(motion):
     job = {"motion": motion, "drift": 0.3, "measure": {"x": 2.0, "y": "accuracy"}}
     model, keys = build_model("kalman", job, time="_time"), 2000
     feed = pl.concat(simulate(model, rows=20 * keys, keys=keys, step=0.7, seed=1))
-    table = Bank(model).filter(feed, feed["_key"], feed["_time"]).table.tail(keys)
+    table = StateBank(model).filter(feed, feed["_key"], feed["_time"]).table.tail(keys)
     means, covariances = moments(table, model.states)
     errors = means - feed.tail(keys).select(f"{name}_true" for name in model.states).to_numpy()
     nees = np.einsum("ki,kij,kj", errors, np.linalg.inv(covariances), errors)

@@ -17,7 +17,8 @@ import sys
 import time
 
 from streamest.cli import main
-from streamest.pipeline import banks, feeds, run
+from streamest.pipeline.run import runner, sources
+from streamest.pipeline.state import banks
 from streamest_connectors.kafka.client import Outage
 
 commits = 0
@@ -57,10 +58,10 @@ def faulty_sink(faults, open_sink, *arguments, **options):
 
 
 if __name__ == "__main__":
-    run.open_sink = functools.partial(faulty_sink, json.loads(sys.argv[1]), run.open_sink)
-    feeds._MOST_BYTES_PER_BLOCK = feeds._MOST_BYTES_PER_TRANSACTION = 4096
+    runner.open_sink = functools.partial(faulty_sink, json.loads(sys.argv[1]), runner.open_sink)
+    sources._MOST_BYTES_PER_BLOCK = sources._MOST_BYTES_PER_TRANSACTION = 4096
     if "seconds_per_row" not in sys.argv[1]:
-        feeds._MOST_ROWS_PER_POLL = 150
+        sources._MOST_ROWS_PER_POLL = 150
     banks._SMALL_LOG = 20  # so that the log of states is often written afresh
     banks._FLOATS_PER_PIECE = 100
     main(sys.argv[2:])

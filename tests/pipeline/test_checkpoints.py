@@ -9,10 +9,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from streamest.estimators.bank import Snapshot
-from streamest.pipeline.job import load_job
-from streamest.pipeline.snapshots import DamagedState, decode_snapshot, encode_snapshot, seal
-from streamest.pipeline.stored import current_estimates
+from streamest.estimators.core.bank import Snapshot
+from streamest.pipeline.job.job import load_job
+from streamest.pipeline.state.snapshots import DamagedState, decode_snapshot, encode_snapshot, seal
+from streamest.pipeline.state.stored import current_estimates
 from tests.pipeline.jobs import (
     STEPS,
     TRACKING,

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamest import jobfile
 from streamest.errors import UserError
 from streamest.models import KINDS
-from streamest.pipeline import jobfile
-from streamest.pipeline.job import Settings, load_job
+from streamest.pipeline.job.job import Settings, load_job
 from tests.pipeline.jobs import TRACKING, refusal, streamest, write_job
 
 CONFIGS = Path(__file__).parents[2] / "configs"

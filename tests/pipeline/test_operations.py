@@ -6,8 +6,8 @@ import time
 import polars as pl
 import pytest
 
-from streamest.pipeline import metrics
-from streamest.pipeline.tally import Tally
+from streamest.pipeline.monitoring import metrics
+from streamest.pipeline.monitoring.tally import Tally
 from tests.pipeline.jobs import (
     Watcher,
     finish,
@@ -66,7 +66,7 @@ def test_json_logs_hold_the_summary_and_errors(job, tmp_path):
 
 
 def test_json_logs_hold_even_a_traceback(job, monkeypatch):
-    monkeypatch.setattr("streamest.pipeline.run.run_job", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("streamest.pipeline.run.runner.run_job", lambda *_, **__: 1 / 0)
     entry = json.loads(streamest("run", job, "--json-logs", status=1).stderr)
     assert "ZeroDivisionError" in entry["message"]
 

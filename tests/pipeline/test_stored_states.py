@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streamest.estimators.bank import Bank
+from streamest.estimators.core.bank import StateBank
 from streamest.models import build_model
-from streamest.pipeline.snapshots import decode_snapshot, encode_snapshot
+from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot
 
 FOLDER = Path(__file__).with_name("states")
 STORED_ROWS = 30
@@ -35,7 +35,7 @@ MODELS = {
 
 
 def bank_for(name):
-    return Bank(build_model(*MODELS[name], time="t"), expire=1000)
+    return StateBank(build_model(*MODELS[name], time="t"), expire=1000)
 
 
 def apply(bank, first, last):

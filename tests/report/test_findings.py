@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 from streamest import estimate
-from streamest.pipeline.job import load_job
-from streamest.pipeline.tally import Tally
+from streamest.pipeline.job.job import load_job
+from streamest.pipeline.monitoring.tally import Tally
 from streamest.report import findings as gathering
 from streamest.report.findings import gather
 from streamest.report.series import draw_series

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from streamest import UserError, estimate
-from streamest.pipeline.snapshots import decode_snapshot
+from streamest.pipeline.state.snapshots import decode_snapshot
 from tests.spark.frames import JOBS, KEYED, MEAN, Stream, assert_same, by_command, collected, gappy
 
 

@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 
 from streamest import KalmanFilter, UserError
-from streamest.estimators.simulation import simulate
+from streamest.estimators.core.simulation import simulate
 from streamest.models import build_model
 from tests.pipeline.jobs import refusal, streamest, write_job
 

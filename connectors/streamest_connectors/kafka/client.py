@@ -1,7 +1,7 @@
 """The little that streamest asks of a Kafka library. Each library has one module behind it.
 
 Every call gives up in bounded time. It raises `Outage` where trying afresh may help, and
-`InputError` where it cannot.
+`UserError` where it cannot.
 """
 
 import importlib
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.options import KafkaOptions
 
 CONNECT_SECONDS = 9.0
@@ -137,7 +137,7 @@ def connect(servers: str, options: KafkaOptions) -> Client:
     try:
         library = importlib.import_module(f"streamest_connectors.kafka.{module}")
     except ModuleNotFoundError as error:
-        raise InputError(
+        raise UserError(
             f"client = {options.client!r} needs the package {error.name}. "
             "The extra 'confluent' installs it."
         ) from error
@@ -165,7 +165,7 @@ def within(seconds: float, call: Callable[[], Result]) -> Result:
 def failure(code: int | None, text: str) -> Exception:
     """The error to raise for one of the protocol's error codes."""
     if code in _REMEDIES:
-        return InputError(f"{_REMEDIES[code]} ({text})")
+        return UserError(f"{_REMEDIES[code]} ({text})")
     return Fenced(text) if code in _FENCED else Outage(text)
 
 
@@ -176,12 +176,12 @@ def connection_failure(servers: str, causes: Iterable[str]) -> Exception:
     """
     for cause in causes:
         if re.search(r"Authentication ?[Ff]ailed|SaslMechanism|SASL mech", cause):
-            return InputError(
+            return UserError(
                 f"Kafka at {servers} refused the login ({cause}). "
                 "Check 'sasl', 'username' and 'password' under [kafka]."
             )
         if re.search(r"certificate|PEM|ssl\.\w+\.location", cause, re.IGNORECASE):
-            return InputError(
+            return UserError(
                 f"TLS with Kafka at {servers} failed ({cause}). "
                 "Check 'ca_file', 'cert_file' and 'key_file' under [kafka]."
             )

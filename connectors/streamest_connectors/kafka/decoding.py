@@ -12,8 +12,8 @@ import polars as pl
 from streamest_connectors.batch import Batch, Reject, Request, RowOrigin
 from streamest_connectors.kafka.client import Message
 from streamest_connectors.kafka.options import MESSAGE_KEY, MESSAGE_TIMESTAMP
-from streamest_connectors.messages import MessageDecoder
-from streamest_connectors.names import requested_names
+from streamest_connectors.parsing.messages import MessageDecoder
+from streamest_connectors.parsing.names import requested_names
 
 # Well under a broker's default limit of 1 MiB, since the output repeats parts of the message.
 MAX_MESSAGE_BYTES = 256 * 1024

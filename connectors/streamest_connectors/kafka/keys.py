@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 
 _MOST_KEYS = 2_000_000
 _REMEDY = (
@@ -21,7 +21,7 @@ class KeyGuard:
         for key in keys:
             first = self._partitions.setdefault(key, partition)
             if first != partition:
-                raise InputError(
+                raise UserError(
                     f"The key {key!r} is on partitions {first} and {partition}, so its readings "
                     f"would be split between two filters. {_REMEDY}"
                 )
@@ -37,7 +37,7 @@ class KeyGuard:
         for key, message_key in pairs:
             first = self._message_keys.setdefault(key, message_key)
             if first != message_key:
-                raise InputError(
+                raise UserError(
                     f"The job's key {self._job_key!r} does not follow the message key: {key!r} "
                     f"came under both {_shown(first)} and {_shown(message_key)}, so its readings "
                     f"may be split between partitions. {_REMEDY}"

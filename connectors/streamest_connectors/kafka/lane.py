@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from streamest_connectors.feed import Part
+from streamest_connectors.base import Part
 from streamest_connectors.kafka.backlog import Backlog
 from streamest_connectors.kafka.client import Message, Partition, Topic
 from streamest_connectors.kafka.decoding import PartitionDecoder, merge_order

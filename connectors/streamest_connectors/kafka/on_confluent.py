@@ -19,7 +19,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
     CONNECT_SECONDS,
@@ -108,7 +108,7 @@ class Client:
                 return admin
             admin.poll(0)
             problem = client.connection_failure(servers, causes)
-            if isinstance(problem, InputError):
+            if isinstance(problem, UserError):
                 break
         raise problem
 
@@ -333,7 +333,7 @@ class Writer:
         self._open = False
 
     def close(self) -> None:
-        with contextlib.suppress(Outage, InputError):
+        with contextlib.suppress(Outage, UserError):
             if self._open:
                 self._watched(self._producer.abort_transaction, 2)
         self._producer.purge()

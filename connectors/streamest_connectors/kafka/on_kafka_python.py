@@ -21,7 +21,7 @@ from kafka import (
 from kafka.admin import ConfigResource
 from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
     CONNECT_SECONDS,
@@ -58,7 +58,7 @@ def _watched(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Re
 
 
 def _quietly(call: Callable[[], object]) -> None:
-    with contextlib.suppress(Outage, InputError):
+    with contextlib.suppress(Outage, UserError):
         _watched(call, 2)
 
 
@@ -122,7 +122,7 @@ class Client:
                         **self._common | {"bootstrap_timeout_ms": seconds * 1000}
                     )
                 problem = client.connection_failure(servers, map(options.redact, complaints.causes))
-                if isinstance(problem, InputError):
+                if isinstance(problem, UserError):
                     break
         raise problem
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 
 SCHEME = "kafka://"
 # A job reads a message's own key and timestamp as fields with these names.
@@ -76,7 +76,7 @@ def parse_address(url: str) -> Address:
     match = _URL.fullmatch(url)
     if not match:
         # The address is not repeated, since it may hold a password.
-        raise InputError(
+        raise UserError(
             "A Kafka address looks like kafka://host:9092/topic, with commas between several "
             "hosts or topics. A login goes under [kafka]."
         )

@@ -4,8 +4,9 @@ import contextlib
 import time
 from collections.abc import Generator, Mapping, Sequence
 
-from streamest_connectors.batch import InputError, Request
-from streamest_connectors.feed import Part, Resume
+from streamest_connectors.base import Part, Resume
+from streamest_connectors.batch import Request
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.backlog import Backlog
 from streamest_connectors.kafka.client import Edge, Outage, Partition, Topic, connect
 from streamest_connectors.kafka.decoding import PartitionDecoder
@@ -18,8 +19,8 @@ from streamest_connectors.kafka.options import (
     KafkaOptions,
 )
 from streamest_connectors.kafka.topics import describe_inputs, patiently, read_ranges
-from streamest_connectors.messages import field_names
-from streamest_connectors.names import as_hinted
+from streamest_connectors.parsing.messages import field_names
+from streamest_connectors.parsing.names import as_hinted
 
 _SAMPLE_MESSAGES = 200
 _IDLE_SECONDS = 0.05
@@ -27,7 +28,7 @@ _SURVEY_SECONDS = 2.0
 _FEWEST_ROWS = 500
 
 
-class TopicFeed:
+class TopicSource:
     can_resume = True
     in_outage = False
 
@@ -117,13 +118,13 @@ class TopicFeed:
 
     def _refuse_unsafe(self, request: Request) -> None:
         if len(self.partitions) > 1 and request.key is None:
-            raise InputError(
+            raise UserError(
                 f"The input has {len(self.partitions)} partitions and the job has no 'key', so one "
                 f'filter would be split between them. Set key, for example to "{MESSAGE_KEY}", '
                 "or use a topic with one partition."
             )
         if len(self._topics) > 1 and request.time is None:
-            raise InputError(
+            raise UserError(
                 f'Topics are merged by time. Set time, for example to "{MESSAGE_TIMESTAMP}".'
             )
 
@@ -145,7 +146,7 @@ class TopicFeed:
                 _check_unchanged(name, Topic(*resume.position["topics"][name]), self._topics[name])
                 offset = offsets[name, number] = resume.position["offsets"][name]
                 if not first <= offset <= ends[name, number]:
-                    raise InputError(
+                    raise UserError(
                         f"The job stopped at offset {offset} of partition {number} of {name!r}, "
                         f"which is out of range: Kafka now holds {first} to {ends[name, number]}. "
                         "Readings were lost. Use --restart to start afresh."
@@ -166,11 +167,11 @@ class TopicFeed:
 
 def _check_unchanged(name: str, before: Topic, now: Topic | None) -> None:
     if now is None or now.id != before.id:
-        raise InputError(
+        raise UserError(
             f"The input topic {name!r} has been deleted or replaced. Use --restart to start afresh."
         )
     if now.partitions != before.partitions:
-        raise InputError(
+        raise UserError(
             f"The partition count of {name!r} changed from {before.partitions} to "
             f"{now.partitions}, so keys have moved away from their states. "
             "Use --restart to start afresh."

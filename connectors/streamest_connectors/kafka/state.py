@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.client import Client, Edge
 from streamest_connectors.kafka.topics import ensure_topic, patiently, read_ranges
 
@@ -21,7 +21,7 @@ class StateTopic:
         """Make the topic, or check that the one there is safe to use."""
         found = ensure_topic(self._client, self.name, partitions, _CONFIG).partitions
         if found != partitions:
-            raise InputError(
+            raise UserError(
                 f"The input's partition count changed from {found} to {partitions} since "
                 f"{self.name!r} was made, so keys have moved away from their states. "
                 "Use --restart to start afresh."
@@ -30,7 +30,7 @@ class StateTopic:
             lambda: self._client.cleanup_policy(self.name), f"describe {self.name!r}"
         )
         if policy != "compact":
-            raise InputError(
+            raise UserError(
                 f"The state topic {self.name!r} has cleanup.policy={policy}, so Kafka would delete "
                 "the states of idle keys. Set it to compact alone."
             )
@@ -61,7 +61,7 @@ class StateTopic:
         deadline = time.monotonic() + patience
         while not patiently(lambda: self._client.delete_group(self._group), "delete the group"):
             if time.monotonic() > deadline:
-                raise InputError(
+                raise UserError(
                     f"Workers of the group {self._group!r} are running. Stop them before --restart."
                 )
             time.sleep(0.2)

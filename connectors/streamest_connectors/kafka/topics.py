@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from streamest_connectors.batch import InputError
+from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.client import (
     REQUEST_SECONDS,
     Client,
@@ -35,11 +35,11 @@ def describe_inputs(client: Client, names: Sequence[str]) -> dict[str, Topic]:
     topics = {}
     for name in names:
         if (topic := client.topic(name)) is None:
-            raise InputError(f"The input topic {name!r} does not exist.")
+            raise UserError(f"The input topic {name!r} does not exist.")
         topics[name] = topic
     if len({topic.partitions for topic in topics.values()}) > 1:
         counts = ", ".join(f"{name!r} has {topic.partitions}" for name, topic in topics.items())
-        raise InputError(
+        raise UserError(
             f"The input topics need the same number of partitions, but {counts}. "
             "Otherwise one key's readings could not reach one filter."
         )

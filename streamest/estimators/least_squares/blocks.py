@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.estimators.batches import Rows
+from streamest.estimators.core.batches import Rows
 from streamest.estimators.least_squares.fit import Fit
-from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares import noise, origins, step
 from streamest.kernels.least_squares.plan import UNIT_NOISE
 from streamest.kernels.rows import OK
+from streamest.kernels.runtime.compiler import routine
 
 
 def learn_block(fit: Fit, given: Rows, noise_cov: Any) -> np.ndarray:

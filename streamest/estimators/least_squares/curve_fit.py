@@ -6,13 +6,13 @@ import numpy as np
 from scipy.optimize import OptimizeResult, least_squares
 
 from streamest.errors import UserError
-from streamest.estimators.batches import Rows
+from streamest.estimators.core.batches import Rows
 from streamest.estimators.least_squares.fit import Fit
-from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares.nonlinear import step
 from streamest.kernels.least_squares.nonlinear.plan import WEIGHING
 from streamest.kernels.rows import OK, RESET
-from streamest.models.expressions import TIME, variable
+from streamest.kernels.runtime.compiler import routine
+from streamest.models.formulas.expressions import TIME, variable
 from streamest.models.least_squares.nonlinear import NonlinearModel
 from streamest.models.least_squares.regression_feed import evaluate
 

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.batches import Rows, walk
-from streamest.estimators.single import Single, as_number, as_time
+from streamest.estimators.core.batches import Rows, walk
+from streamest.estimators.core.single import Single, as_number, as_time
 from streamest.kernels import rows
-from streamest.kernels.compiler import entry, routine
 from streamest.kernels.least_squares import covariance, report, step
 from streamest.kernels.least_squares.plan import COUNT, STATISTICS, TRACKED, FitPlan
 from streamest.kernels.rows import COLUMNS
+from streamest.kernels.runtime.compiler import entry, routine
 from streamest.models.least_squares.regression import Regression
 
 Sample = Mapping[Any, Any]

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError, suggestion
-from streamest.estimators.batches import Rows, named_columns, status_column
-from streamest.estimators.frames import column_names, floats, like, to_polars
+from streamest.estimators.core.batches import Rows, named_columns, status_column
+from streamest.estimators.core.frames import column_names, floats, like, to_polars
 from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample, check_sample
 from streamest.estimators.least_squares.inference import Inference
 from streamest.kernels.rows import OK, RESET

@@ -7,11 +7,11 @@ from typing import Any, cast
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.estimators.frames import column_names, floats, to_polars
+from streamest.estimators.core.frames import column_names, floats, to_polars
+from streamest.estimators.core.single import as_number
 from streamest.estimators.least_squares.blocks import learn_block
 from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
 from streamest.estimators.least_squares.regressor import LeastSquares, keys_by_name
-from streamest.estimators.single import as_number
 from streamest.kernels import rows
 from streamest.models.least_squares.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
 from streamest.models.least_squares.widening import widen

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
+from streamest.kernels.kalman.diffuse import is_never_read
 from streamest.kernels.kalman.factor import variance_along
 from streamest.kernels.kalman.plan import KalmanPlan, factor_of, unknowns_of
-from streamest.kernels.kalman.unknowns import is_never_read
-from streamest.kernels.memory import Floats
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats
 
 
 @inline

@@ -4,10 +4,10 @@ U is unit upper triangular and D is diagonal. A factor is packed by column, with
 of U's ones. The algorithms are Bierman's, Thornton's, and Agee and Turner's.
 """
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman.plan import triangle
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import (
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import (
     LANES,
     ROUNDING,
     add_scaled,

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
 from streamest.kernels.kalman.track import filter_row, predict_row
-from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import OK, OUTLIER, RESET
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import copy, fill
 
 
 @inline

@@ -9,8 +9,7 @@ import math
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.kalman import unknowns
+from streamest.kernels.kalman import diffuse
 from streamest.kernels.kalman.angles import wrap
 from streamest.kernels.kalman.factor import transform
 from streamest.kernels.kalman.plan import (
@@ -21,8 +20,9 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy, fill
 
 _EQUATORIAL_RADIUS = 6378137.0
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
@@ -112,14 +112,14 @@ def _move_anchor(plan: KalmanPlan, state: Floats, target: Floats) -> None:
         there = lat == target[LAT] and lon == target[LON]
         estimate[NORTH], estimate[EAST] = (0.0, 0.0) if there else _to_metres(target, lat, lon)
         transform(factor_of(plan, estimate, 0), rotation, no_noise, size, plan.work)
-        unknowns.move(unknowns_of(plan, estimate, 0), rotation, size, plan.work, False)
+        diffuse.move(unknowns_of(plan, estimate, 0), rotation, size, plan.work, False)
     copy(anchor, target, ANCHOR_WIDTH)
 
 
 def recentre(plan: KalmanPlan, state: Floats) -> int:
     """Move the anchor to the estimated position."""
     estimate, anchor, target = state + ESTIMATE, state + plan.anchor_at, plan.origin + ANCHOR_WIDTH
-    if anchor[PLACED] and not unknowns.is_unknown(unknowns_of(plan, estimate, 0), 0, plan.states):
+    if anchor[PLACED] and not diffuse.is_unknown(unknowns_of(plan, estimate, 0), 0, plan.states):
         target[LAT], target[LON] = _to_degrees(anchor, estimate[NORTH], estimate[EAST])
         target[PLACED] = 1.0
         _move_anchor(plan, state, target)

@@ -4,11 +4,11 @@ After the core of the state comes the count of rows so far, then a ring of `kept
 Each is a row, followed by the state that it led to.
 """
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman.plan import KalmanPlan
-from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import COLUMNS, LATE, LATE_RUN, NO_INPUT, STARTED, elapsed
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import copy, fill
 
 
 @inline

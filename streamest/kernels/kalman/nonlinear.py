@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.kalman.angles import wrap
+from streamest.kernels.kalman.diffuse import is_unknown
 from streamest.kernels.kalman.factor import factorise
 from streamest.kernels.kalman.plan import MEAN, KalmanPlan, factor_of, triangle, unknowns_of
 from streamest.kernels.kalman.track import forget
-from streamest.kernels.kalman.unknowns import is_unknown
-from streamest.kernels.memory import Floats, Ints, call
-from streamest.kernels.vectors import add_scaled, all_finite, copy, dot, fill, finite
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, Ints, call
+from streamest.kernels.runtime.simd import add_scaled, all_finite, copy, dot, fill, finite
 
 
 @inline

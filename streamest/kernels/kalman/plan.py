@@ -4,9 +4,9 @@ The states fall into `blocks` uncoupled groups of `size` each; a general model i
 F and Q hold one square for each block, and a row of H covers only its reading's block.
 """
 
-from streamest.kernels.compiler import inline
-from streamest.kernels.memory import Floats, Ints, pointer_cast
 from streamest.kernels.rows import HEADER, RowPlan
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
 
 # After the common header: the dt of the last row, or AFRESH if that row began the track.
 # Then come the estimates, and whatever optional parts the plan gives a place.

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.kalman import unknowns
+from streamest.kernels.kalman import diffuse
 from streamest.kernels.kalman.factor import (
     factorise,
     observe,
@@ -25,8 +24,9 @@ from streamest.kernels.kalman.plan import (
     triangle,
     unknowns_of,
 )
-from streamest.kernels.memory import Floats, call, stack
-from streamest.kernels.vectors import add_scaled, copy, dot, fill, finite, unless_rounding
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call, stack
+from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill, finite, unless_rounding
 
 Routine = Callable[[KalmanPlan, Floats], int]
 
@@ -78,7 +78,7 @@ def move_unknowns(plan: KalmanPlan, estimate: Floats) -> int:
     # While nothing at all is known, the likelihood has not begun and the scale is free.
     untouched = unknowns_of(plan, estimate, block)[0] == size
     F = plan.F + block * size * size
-    unknowns.move(unknowns_of(plan, estimate, block), F, size, plan.work, untouched)
+    diffuse.move(unknowns_of(plan, estimate, block), F, size, plan.work, untouched)
     return 0
 
 
@@ -100,7 +100,7 @@ def _find_residuals(plan: KalmanPlan, estimate: Floats, size: int) -> None:
         else:
             expected = plan.d[i] + dot(h, estimate + (MEAN + block * size), size)
         unknown = unknowns_of(plan, estimate, block)
-        determined = not unknown[0] or unknowns.most_seen(unknown, h, size) < 0
+        determined = not unknown[0] or diffuse.most_seen(unknown, h, size) < 0
         usable = is_present(plan, i) and expected == expected
         plan.expected[i] = expected if determined else np.nan
         plan.residuals[i] = plan.observed[i] - expected if usable else np.nan
@@ -160,7 +160,7 @@ def observe_any(
     else:
         variance = observe_exactly(factor, h, gain, size)
     unknown = unknowns_of(plan, estimate, block)
-    seen = unknowns.resolve(unknown, factor, h, variance, gain, size, plan.work)
+    seen = diffuse.resolve(unknown, factor, h, variance, gain, size, plan.work)
     if not seen:
         return variance
     # The diffuse likelihood of Durbin and Koopman counts such a reading by its reach alone.

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
+from streamest.kernels.kalman.diffuse import is_unknown
 from streamest.kernels.kalman.factor import expand, variance_of
 from streamest.kernels.kalman.plan import (
     ESTIMATE,
@@ -17,8 +17,6 @@ from streamest.kernels.kalman.plan import (
     unknowns_of,
 )
 from streamest.kernels.kalman.recursion import Routine
-from streamest.kernels.kalman.unknowns import is_unknown
-from streamest.kernels.memory import Floats, call, floats_at
 from streamest.kernels.rows import (
     COLUMNS,
     COVARIANCE,
@@ -32,7 +30,9 @@ from streamest.kernels.rows import (
     TIME,
     elapsed,
 )
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call, floats_at
+from streamest.kernels.runtime.simd import copy, fill
 
 
 @inline

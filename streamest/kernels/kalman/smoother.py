@@ -8,8 +8,7 @@ import functools
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.kalman import unknowns
+from streamest.kernels.kalman import diffuse
 from streamest.kernels.kalman.factor import observe, transform, transform_scratch, whiten
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
 from streamest.kernels.kalman.plan import (
@@ -25,7 +24,6 @@ from streamest.kernels.kalman.plan import (
 )
 from streamest.kernels.kalman.recursion import Routine, move_mean, observe_any
 from streamest.kernels.kalman.track import prepare
-from streamest.kernels.memory import Floats, call, stack
 from streamest.kernels.rows import (
     LATE,
     NO_INPUT,
@@ -35,7 +33,9 @@ from streamest.kernels.rows import (
     report_row,
     step_row,
 )
-from streamest.kernels.vectors import add_scaled, copy, dot, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call, stack
+from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill
 
 
 @inline
@@ -72,7 +72,7 @@ def _condition_on_next(
 def _inherit_unknowns(
     own: Floats, inherited: Floats, gains: Floats, size: int, work: Floats
 ) -> None:
-    unknowns.move(inherited, gains, size, work, False)
+    diffuse.move(inherited, gains, size, work, False)
     count = min(int(inherited[0]), size - int(own[0]))
     copy(own + (1 + int(own[0]) * size), inherited + 1, count * size)
     own[0] += count

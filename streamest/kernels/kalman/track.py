@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
+from streamest.kernels.kalman.diffuse import set_all_unknown
 from streamest.kernels.kalman.factor import factorise, unchanged
 from streamest.kernels.kalman.plan import (
     AFRESH,
@@ -17,8 +17,6 @@ from streamest.kernels.kalman.plan import (
     unknowns_of,
 )
 from streamest.kernels.kalman.recursion import factorise_present, is_present
-from streamest.kernels.kalman.unknowns import set_all_unknown
-from streamest.kernels.memory import Floats, Ints, call
 from streamest.kernels.rows import (
     BAD_NOISE,
     LATE,
@@ -33,7 +31,9 @@ from streamest.kernels.rows import (
     elapsed,
     stamp,
 )
-from streamest.kernels.vectors import all_finite, copy, fill, finite
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, Ints, call
+from streamest.kernels.runtime.simd import all_finite, copy, fill, finite
 
 
 @inline

@@ -7,7 +7,6 @@ block holds a bound on each variance's error, then the rows of the upper triangl
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.factor import (
     apply_inverse,
     back_substitute,
@@ -26,8 +25,9 @@ from streamest.kernels.least_squares.plan import (
     FitPlan,
 )
 from streamest.kernels.least_squares.step import given_sigma
-from streamest.kernels.memory import Floats, call
-from streamest.kernels.vectors import add_scaled, copy, dot, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill
 
 # How many roundings of its own size a tracked variance may gather.
 _MOST_ROUNDINGS = 1e5

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.factor import energy_of, rotate, row_of, rss_of
 from streamest.kernels.least_squares.plan import (
     BLOCKS,
@@ -14,8 +13,9 @@ from streamest.kernels.least_squares.plan import (
     TRACKED,
     FitPlan,
 )
-from streamest.kernels.memory import Floats, call
-from streamest.kernels.vectors import dot, fill
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import dot, fill
 
 # A coefficient is held while the information on it is below this share of its peak,
 _STARVED = 1e-3

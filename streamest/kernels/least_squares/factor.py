@@ -9,9 +9,7 @@ infinite one is a constraint.
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
-from streamest.kernels.least_squares.plan import FitPlan
-from streamest.kernels.least_squares.turns import (
+from streamest.kernels.least_squares.givens import (
     centre,
     eliminate,
     eliminate_four,
@@ -19,8 +17,10 @@ from streamest.kernels.least_squares.turns import (
     turn,
     turn_four,
 )
-from streamest.kernels.memory import Floats, stack
-from streamest.kernels.vectors import LANES, add_scaled, copy, dot, fill, load, spread, store
+from streamest.kernels.least_squares.plan import FitPlan
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, stack
+from streamest.kernels.runtime.simd import LANES, add_scaled, copy, dot, fill, load, spread, store
 
 # A pivot this small beside its column's energy is rounding error,
 NEGLIGIBLE = 1e-26

@@ -14,8 +14,8 @@ from streamest.kernels.least_squares.plan import (
     FitPlan,
 )
 from streamest.kernels.least_squares.step import count_residual
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy, fill
 
 
 def prior(plan: FitPlan, state: Floats) -> int:

@@ -6,12 +6,12 @@ A change of origin is a unit triangular map of the terms, so it leaves the pivot
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.covariance import tracked_row, triangle_row
 from streamest.kernels.least_squares.factor import energy_of, low_digits, row_of
 from streamest.kernels.least_squares.plan import BLOCKS, COUNT, DOWNDATES, TRACKED, FitPlan
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy, fill
 
 # In standard deviations from a feature's mean: an origin further than _FAR moves to the data,
 # and zero is the origin if it is within _NEAR, as the raw powers then lose nothing.

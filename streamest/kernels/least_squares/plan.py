@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from streamest.kernels.memory import Floats, Ints, pointer_cast
 from streamest.kernels.rows import HEADER, RowPlan
+from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
 
 # The single values of a state. Its blocks follow, at the offsets that the plan gives.
 (

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.covariance import noise_covariance, triangle_row
 from streamest.kernels.least_squares.factor import energy_of, mark_determined, row_of, rss_of, solve
 from streamest.kernels.least_squares.plan import (
@@ -15,9 +14,10 @@ from streamest.kernels.least_squares.plan import (
     FitPlan,
 )
 from streamest.kernels.least_squares.step import given_sigma
-from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import COVARIANCE, STATE, STD
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import copy, fill
 
 _PER_TARGET = len(STATISTICS)
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.factor import fade, project, rotate, rss_of
 from streamest.kernels.least_squares.plan import (
     AGE,
@@ -20,7 +19,6 @@ from streamest.kernels.least_squares.plan import (
     FitPlan,
     fit_plan_at,
 )
-from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import (
     BAD_NOISE,
     COLUMNS,
@@ -38,7 +36,9 @@ from streamest.kernels.rows import (
     elapsed,
     stamp,
 )
-from streamest.kernels.vectors import all_finite, dot, fill, finite
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import all_finite, dot, fill, finite
 
 # However long a gap is, the past keeps enough weight to settle what new rows leave open.
 _LEAST_DECAY = 1e-30

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from streamest.kernels import rows
-from streamest.models.expressions import DT, Expr, variable
+from streamest.models.formulas.expressions import DT, Expr, variable
+from streamest.models.formulas.registers import Registers
 from streamest.models.kalman.matrices import Functions, Matrix
 from streamest.models.kalman.motion import Motion
-from streamest.models.registers import Registers
 
 if TYPE_CHECKING:
     from streamest.models.kalman.model import KalmanModel

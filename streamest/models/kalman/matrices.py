@@ -11,7 +11,7 @@ import numpy as np
 from streamest.errors import UserError, suggestion
 from streamest.kernels.kalman.factor import INDEFINITE
 from streamest.kernels.program import Op
-from streamest.models.expressions import (
+from streamest.models.formulas.expressions import (
     ZERO,
     Expr,
     constant,
@@ -21,7 +21,7 @@ from streamest.models.expressions import (
     substitute,
     variable,
 )
-from streamest.models.parser import Scope
+from streamest.models.formulas.parser import Scope
 
 _ASYMMETRY = 1e-9
 

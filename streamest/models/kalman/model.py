@@ -10,7 +10,8 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.kernels import rows
 from streamest.kernels.kalman.plan import KalmanPlan
-from streamest.models.expressions import DT, ONE, Expr, constant, variable
+from streamest.models.formulas.expressions import DT, ONE, Expr, constant, variable
+from streamest.models.formulas.parser import Scope
 from streamest.models.kalman import planning, simulation
 from streamest.models.kalman.layout import Layout
 from streamest.models.kalman.matrices import read_covariance, read_vector
@@ -31,7 +32,6 @@ from streamest.models.kalman.settings import (
     KalmanSettings,
 )
 from streamest.models.model import Model, Simulator
-from streamest.models.parser import Scope
 from streamest.settings import read_settings
 
 

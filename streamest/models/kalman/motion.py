@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamest.errors import UserError
-from streamest.models.expressions import Expr
+from streamest.models.formulas.expressions import Expr
+from streamest.models.formulas.parser import Scope
 from streamest.models.kalman.matrices import (
     Functions,
     Matrix,
@@ -17,7 +18,6 @@ from streamest.models.kalman.matrices import (
     require_known,
 )
 from streamest.models.kalman.settings import Dynamics
-from streamest.models.parser import Scope
 
 ORDERS = {"level": 1, "constant_velocity": 2, "constant_acceleration": 3}
 _SUFFIXES = ("", "_rate", "_accel")

@@ -6,13 +6,12 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels import program, rows
-from streamest.kernels.compiler import entry, routine
 from streamest.kernels.kalman import (
     angles,
     gate,
     geodesy,
     history,
-    mixture,
+    imm,
     nonlinear,
     recursion,
     report,
@@ -21,7 +20,8 @@ from streamest.kernels.kalman import (
 )
 from streamest.kernels.kalman.factor import transform_scratch
 from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
-from streamest.models.expressions import DT
+from streamest.kernels.runtime.compiler import entry, routine
+from streamest.models.formulas.expressions import DT
 from streamest.models.kalman.assembly import Assembly
 from streamest.models.kalman.motion import Motion
 
@@ -83,9 +83,9 @@ def core_plan(model: "KalmanModel") -> KalmanPlan:
     blend = KalmanPlan(**shared)
     blend.link("modes", plans)
     blend.set(
-        prepare_motion=routine(mixture.prepare_modes),
-        predict=routine(mixture.predict_modes),
-        update=routine(mixture.update_modes),
+        prepare_motion=routine(imm.prepare_modes),
+        predict=routine(imm.predict_modes),
+        update=routine(imm.update_modes),
     )
     return blend
 

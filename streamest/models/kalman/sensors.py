@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streamest.errors import UserError, suggestion
-from streamest.models.expressions import Expr, variable
+from streamest.models.formulas.expressions import Expr, variable
+from streamest.models.formulas.parser import Scope
 from streamest.models.kalman.matrices import (
     Functions,
     Matrix,
@@ -15,7 +16,6 @@ from streamest.models.kalman.matrices import (
     read_vector,
 )
 from streamest.models.kalman.settings import KalmanSettings, Measurement
-from streamest.models.parser import Scope
 from streamest.settings import read_settings
 
 _PERIODS = {None: 0.0, "rad": 2 * math.pi, "deg": 360.0}

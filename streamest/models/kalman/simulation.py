@@ -6,10 +6,10 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels import rows
-from streamest.kernels.compiler import entry
-from streamest.kernels.kalman.draws import draw_rows
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
 from streamest.kernels.kalman.plan import ESTIMATE, MEAN
+from streamest.kernels.kalman.simulate import draw_rows
+from streamest.kernels.runtime.compiler import entry
 from streamest.models.kalman.planning import core_plan
 from streamest.models.model import Simulator
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from streamest.errors import UserError, suggestion
-from streamest.models.expressions import ZERO, derivative, is_linear, substitute, variable
-from streamest.models.parser import Scope
+from streamest.models.formulas.expressions import ZERO, derivative, is_linear, substitute, variable
+from streamest.models.formulas.parser import Scope
 
 MAX_CONSTRAINTS = 100
 

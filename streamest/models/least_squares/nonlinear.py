@@ -8,13 +8,13 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels import rows
-from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares.nonlinear import descent, review, step
 from streamest.kernels.least_squares.nonlinear.plan import SCHEDULE, CurvePlan
-from streamest.models.expressions import derivative, variable
+from streamest.kernels.runtime.compiler import routine
+from streamest.models.formulas.expressions import derivative, variable
+from streamest.models.formulas.parser import Scope
 from streamest.models.least_squares.regression import FitSettings, Regression
 from streamest.models.model import Simulator
-from streamest.models.parser import Scope
 from streamest.settings import read_settings
 
 MAX_PARAMETERS = 64

@@ -10,14 +10,14 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels import program, rows
-from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares import covariance, drift, noise, report
 from streamest.kernels.least_squares.plan import BLOCKS, STATISTICS, FitPlan
 from streamest.kernels.program import Op
-from streamest.models.expressions import ONE, ZERO, Expr, operation, variable
+from streamest.kernels.runtime.compiler import routine
+from streamest.models.formulas.expressions import ONE, ZERO, Expr, operation, variable
+from streamest.models.formulas.parser import Scope
+from streamest.models.formulas.registers import Registers
 from streamest.models.model import Model
-from streamest.models.parser import Scope
-from streamest.models.registers import Registers
 
 MAX_COEFFICIENTS = 2048
 MAX_STATE_BYTES = 2**28

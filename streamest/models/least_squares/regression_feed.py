@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamest.kernels.program import Op
-from streamest.models.expressions import TIME, Expr, in_order, variable
+from streamest.models.formulas.expressions import TIME, Expr, in_order, variable
 from streamest.models.least_squares.regression import Regression
 from streamest.models.model import Simulator
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.kernels.compiler import routine
 from streamest.kernels.least_squares import noise, origins, step
 from streamest.kernels.least_squares.plan import FitPlan
-from streamest.models.expressions import ONE, ZERO
+from streamest.kernels.runtime.compiler import routine
+from streamest.models.formulas.expressions import ONE, ZERO
 from streamest.models.least_squares.constraints import solve_constraints
 from streamest.models.least_squares.regression import MAX_COEFFICIENTS, FitSettings, Regression
 from streamest.models.model import Simulator

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamest.errors import UserError
-from streamest.estimators.bank import Snapshot
-from streamest.pipeline.rows import Rows
+from streamest.estimators.core.bank import Snapshot
+from streamest.pipeline.run.rows import OutputRows
 from streamest_connectors.batch import Position
 
 
@@ -47,7 +47,7 @@ class Sink:
         """What was committed for the claimed partitions, oldest first."""
         return iter(())
 
-    def write(self, batches: list[Rows]) -> None:
+    def write(self, batches: list[OutputRows]) -> None:
         """Called after every poll, even an idle one."""
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 
 from streamest_connectors.batch import Reject
-from streamest_connectors.formats import encode_csv, encode_jsonl, write_csv
+from streamest_connectors.files.writing import encode_csv, encode_jsonl, write_csv
 
 
 def encode_table(table: pl.DataFrame, format: str | None, first: bool) -> bytes:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from filelock import FileLock, Timeout
 
 from streamest.errors import UserError
-from streamest.pipeline.job import Plan
-from streamest.pipeline.protection import refuse_to_replace_input
-from streamest.pipeline.rows import Rows
+from streamest.pipeline.job.job import PreparedJob
+from streamest.pipeline.job.protection import refuse_to_replace_input
+from streamest.pipeline.run.rows import OutputRows
 from streamest.pipeline.sinks import parquet
 from streamest.pipeline.sinks.base import Checkpoint, Progress, Sink, check_identity
-from streamest.pipeline.sinks.checkpoints import (
+from streamest.pipeline.sinks.encoding import encode_rejects, write_table
+from streamest.pipeline.state.checkpoints import (
     AppendFile,
     CheckpointFolder,
     Extent,
     Manifest,
     sync_folder,
 )
-from streamest.pipeline.sinks.encoding import encode_rejects, write_table
 
 _RESTART = "Use --restart to replace it, or choose another output."
 
@@ -30,7 +30,7 @@ class FileSink(Sink):
     keeps_a_log = True
 
     def __init__(
-        self, plan: Plan, partitions: list[int], *, restart: bool, can_resume: bool
+        self, plan: PreparedJob, partitions: list[int], *, restart: bool, can_resume: bool
     ) -> None:
         super().__init__(partitions)
         refuse_to_replace_input(plan.job, plan.job.places.output_files)
@@ -60,7 +60,7 @@ class FileSink(Sink):
             raise UserError(f"Another process is already writing {self._path}.") from None
         return lock
 
-    def _open(self, plan: Plan, restart: bool, can_resume: bool) -> Manifest:
+    def _open(self, plan: PreparedJob, restart: bool, can_resume: bool) -> Manifest:
         manifest = None if restart else self._folder.read_manifest()
         if manifest and manifest.positions:
             if not can_resume:
@@ -102,7 +102,7 @@ class FileSink(Sink):
         self._rejects.cut_to(self._manifest.rejects.length)
         self._touched = True
 
-    def write(self, batches: list[Rows]) -> None:
+    def write(self, batches: list[OutputRows]) -> None:
         for rows in batches:
             self._cut_back()
             if self._format == "parquet":

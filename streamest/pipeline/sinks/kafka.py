@@ -10,11 +10,11 @@ from functools import partial
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.pipeline.job import Plan
-from streamest.pipeline.rows import Rows
+from streamest.pipeline.job.job import PreparedJob
+from streamest.pipeline.run.rows import OutputRows
 from streamest.pipeline.sinks.base import Checkpoint, Progress, Sink, commit
 from streamest.pipeline.sinks.encoding import encode_messages, encode_rejects
-from streamest.pipeline.sinks.state_records import from_records, to_records
+from streamest.pipeline.state.records import from_records, to_records
 from streamest_connectors.batch import Position
 from streamest_connectors.kafka.client import (
     Fenced,
@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 class _KafkaSink(Sink):
     commit_interval = 0.0
 
-    def __init__(self, plan: Plan, partitions: list[int], transactional_id: str, seconds: float):
+    def __init__(
+        self, plan: PreparedJob, partitions: list[int], transactional_id: str, seconds: float
+    ):
         super().__init__(partitions)
         self._places, self._identity = plan.job.places, plan.identity()
         self._columns = plan.input_columns
@@ -64,13 +66,13 @@ class _KafkaSink(Sink):
             self._writer.begin()
         return self._writer
 
-    def write(self, batches: list[Rows]) -> None:
+    def write(self, batches: list[OutputRows]) -> None:
         for rows in batches:
             # A garbled line can be longer than a message may be.
             rejects = [replace(it, text=it.text[:SHOWN_BYTES]) for it in rows.rejects]
             self._send(rows, encode_messages(rows.table), encode_rejects(rejects).splitlines())
 
-    def _send(self, rows: Rows, estimates: list[bytes], rejects: list[bytes]) -> None:
+    def _send(self, rows: OutputRows, estimates: list[bytes], rejects: list[bytes]) -> None:
         """Send the last so many of the rows."""
         if estimates:
             known = rows.message_keys
@@ -107,7 +109,7 @@ class GroupSink(_KafkaSink):
     """For topics as input. Workers share the partitions, and the broker refuses a commit from
     one whose assignment has ended."""
 
-    def __init__(self, plan: Plan, partitions: list[int], *, restart: bool) -> None:
+    def __init__(self, plan: PreparedJob, partitions: list[int], *, restart: bool) -> None:
         places = plan.job.places
         super().__init__(plan, partitions, f"{places.group}.{uuid.uuid4()}", places.kafka.timeout)
         assert places.input_topics
@@ -157,7 +159,7 @@ class GroupSink(_KafkaSink):
         if not self._member or self._member.revoked():
             raise Reassigned
 
-    def write(self, batches: list[Rows]) -> None:
+    def write(self, batches: list[OutputRows]) -> None:
         self._check_membership()
         super().write(batches)
 
@@ -190,7 +192,9 @@ class SoleSink(_KafkaSink):
     # Marks the message for a last line without its line end, which the next run reads again.
     _UNFINISHED = b"unfinished"
 
-    def __init__(self, plan: Plan, partitions: list[int], *, restart: bool, can_resume: bool):
+    def __init__(
+        self, plan: PreparedJob, partitions: list[int], *, restart: bool, can_resume: bool
+    ):
         places = plan.job.places
         super().__init__(plan, partitions, places.group, max(60, places.kafka.timeout))
         self._may_find_state = can_resume
@@ -221,7 +225,7 @@ class SoleSink(_KafkaSink):
                 yield part
         self._may_find_state = True  # from now on it is this run's own
 
-    def _send(self, rows: Rows, estimates: list[bytes], rejects: list[bytes]) -> None:
+    def _send(self, rows: OutputRows, estimates: list[bytes], rejects: list[bytes]) -> None:
         if not estimates and not rejects:
             return
         mark = _digest((estimates or rejects)[-1]) if rows.provisional else None

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamest.pipeline.sinks.checkpoints import AppendFile, Manifest, named_in_errors, sync_folder
+from streamest.pipeline.state.checkpoints import AppendFile, Manifest, named_in_errors, sync_folder
 
 _CELLS_PER_GROUP = 2**21
 _LENGTH_BYTES = 8

@@ -2,19 +2,19 @@
 
 import sys
 
-from streamest.pipeline.job import Plan
-from streamest.pipeline.rows import Rows
+from streamest.pipeline.job.job import PreparedJob
+from streamest.pipeline.run.rows import OutputRows
 from streamest.pipeline.sinks.base import Sink
 from streamest.pipeline.sinks.encoding import encode_rejects, encode_table
 
 
 class StdoutSink(Sink):
-    def __init__(self, plan: Plan, partitions: list[int]) -> None:
+    def __init__(self, plan: PreparedJob, partitions: list[int]) -> None:
         super().__init__(partitions)
         self._format = plan.job.places.output.format
         self._started = False
 
-    def write(self, batches: list[Rows]) -> None:
+    def write(self, batches: list[OutputRows]) -> None:
         for rows in batches:
             sys.stdout.buffer.write(encode_table(rows.table, self._format, not self._started))
             sys.stdout.buffer.flush()

@@ -1,10 +1,10 @@
 """Keeps a solution within the parameters' bounds."""
 
-from streamest.kernels.compiler import kernel
 from streamest.kernels.least_squares.factor import energy_of, rotate, solve
 from streamest.kernels.least_squares.nonlinear.plan import CurvePlan
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import copy, fill
+from streamest.kernels.runtime.compiler import kernel
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy, fill
 
 # Beside its column's energy, the weight of a row that pins a parameter to its bound.
 _PIN = 1e12

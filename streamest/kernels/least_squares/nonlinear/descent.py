@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.factor import energy_of, rotate, rss_of, solve
 from streamest.kernels.least_squares.nonlinear.bounds import place, pull
 from streamest.kernels.least_squares.nonlinear.plan import CurvePlan
 from streamest.kernels.least_squares.nonlinear.sample import recall, sample_size, uniform
 from streamest.kernels.least_squares.plan import COUNT
-from streamest.kernels.memory import Floats, call
-from streamest.kernels.vectors import copy, fill, finite
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import copy, fill, finite
 
 MOST_STEPS = 60
 # Misfits that differ by less than this share are equal, as are those of mirror solutions.

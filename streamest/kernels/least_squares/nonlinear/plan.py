@@ -1,9 +1,9 @@
 """What a nonlinear model adds to the least-squares plan and state."""
 
-from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.plan import FitPlan
-from streamest.kernels.memory import Floats
-from streamest.kernels.vectors import copy
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy
 
 # The single values at `schedule_at` in a state.
 (

@@ -6,7 +6,6 @@ parameters were far off would bias the fit for good, while its standard errors s
 
 import numpy as np
 
-from streamest.kernels.compiler import inline
 from streamest.kernels.least_squares.drift import is_waning
 from streamest.kernels.least_squares.factor import project, rotate
 from streamest.kernels.least_squares.nonlinear.descent import MOST_STEPS, descend_from
@@ -35,8 +34,9 @@ from streamest.kernels.least_squares.plan import (
     TRACKED,
 )
 from streamest.kernels.least_squares.step import count_residual
-from streamest.kernels.memory import Floats, call
-from streamest.kernels.vectors import add_scaled, copy, dot, fill, finite
+from streamest.kernels.runtime.compiler import inline
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill, finite
 
 # The bias that old linearisations may cause, in squared standard errors.
 _MOST_BIAS = 1.0

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.nonlinear.plan import (
     DISCOUNT,
     CurvePlan,
@@ -11,9 +10,10 @@ from streamest.kernels.least_squares.nonlinear.plan import (
 )
 from streamest.kernels.least_squares.plan import COUNT, MASS
 from streamest.kernels.least_squares.step import read_row
-from streamest.kernels.memory import Floats
 from streamest.kernels.rows import OK
-from streamest.kernels.vectors import copy
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy
 
 
 @kernel

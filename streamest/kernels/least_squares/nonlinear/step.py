@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from streamest.kernels.compiler import inline, kernel
 from streamest.kernels.least_squares.drift import is_waning
 from streamest.kernels.least_squares.factor import energy_of, project, rss_of
 from streamest.kernels.least_squares.nonlinear.bounds import place
@@ -17,9 +16,10 @@ from streamest.kernels.least_squares.step import (
     clear_residuals,
     read_row,
 )
-from streamest.kernels.memory import Floats, call
 from streamest.kernels.rows import BAD_NOISE, LATE, NO_INPUT, NOT_FINITE, OK, RESET, STD, TIME
-from streamest.kernels.vectors import copy, finite
+from streamest.kernels.runtime.compiler import inline, kernel
+from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.simd import copy, finite
 
 _MOST_HALVINGS = 12
 # A squared error that is this share of the noise variance does no harm.

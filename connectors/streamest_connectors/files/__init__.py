@@ -1,0 +1,1 @@
+"""Files, globs and pipes as a source."""

@@ -1,0 +1,83 @@
+"""A sheet of an Excel workbook, read as the CSV that it would be saved as."""
+
+import csv
+import io
+import warnings
+import zipfile
+from pathlib import Path
+
+from streamest_connectors.errors import UserError
+from streamest_connectors.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_TEXT_BYTES
+
+
+class WorkbookStream:
+    """Gives the first sheet, or the one named, with every number at its full precision."""
+
+    is_live = False
+
+    def __init__(self, path: Path, sheet: str | None) -> None:
+        try:
+            import openpyxl
+        except ImportError:
+            raise UserError(
+                f"{path} is an Excel workbook, which needs the xlsx extra. "
+                'In streamest\'s checkout, run: pip install ".[xlsx]"'
+            ) from None
+        self._path = path
+        self._file = path.open("rb")
+        try:
+            self._check_size()
+            with warnings.catch_warnings(action="ignore"):  # of styles, which are not used
+                book = openpyxl.load_workbook(self._file, read_only=True, data_only=True)
+            titles = [each.title for each in book.worksheets]
+            if sheet is not None and sheet not in titles:
+                raise UserError(f"{path} has no sheet {sheet!r}. Its sheets are {titles}.")
+            table = book[sheet or titles[0]]
+            self.titles: list[str] = titles
+        except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
+            self.close()
+            raise (error if isinstance(error, UserError) else self._unreadable(error)) from None
+        table.reset_dimensions()  # many programs record them wrongly
+        self._rows = table.iter_rows(values_only=True)
+        self._width = 0
+
+    def read(self, size: int) -> bytes:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        try:
+            for row in self._rows:
+                self._width = max(self._width, len(row))
+                writer.writerow([*row, *[None] * (self._width - len(row))] if row else [])
+                if text.tell() >= size:
+                    break
+        except Exception as error:
+            raise self._unreadable(error) from None
+        return text.getvalue().encode()
+
+    def progress(self) -> float | None:
+        return None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _check_size(self) -> None:
+        parts = zipfile.ZipFile(self._file).infolist()
+        text = sum(
+            part.file_size
+            for part in parts
+            if "/worksheets/" not in part.filename and part.filename.endswith((".xml", ".rels"))
+        )
+        if (
+            sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES
+            or text > MAX_WORKBOOK_TEXT_BYTES
+        ):
+            raise UserError(
+                f"{self._path} unpacks to more than the limit of {MAX_WORKBOOK_BYTES >> 20:,} MiB, "
+                f"or {MAX_WORKBOOK_TEXT_BYTES >> 20} MiB outside its sheets. Save it as CSV."
+            )
+
+    def _unreadable(self, error: Exception) -> UserError:
+        return UserError(
+            f"{self._path} is a zip archive, but not a readable .xlsx workbook ({error}). "
+            "Unpack it, or save it as CSV."
+        )

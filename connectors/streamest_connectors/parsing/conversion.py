@@ -1,0 +1,153 @@
+"""The one way from cells, whatever their source, to a batch."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamest_connectors.batch import (
+    Batch,
+    Origin,
+    Position,
+    Reject,
+    Request,
+    RowOrigin,
+)
+from streamest_connectors.errors import UserError
+from streamest_connectors.parsing.names import copied_names, requested_names
+from streamest_connectors.parsing.numbers import NumberReader
+from streamest_connectors.parsing.screening import surely_lacks
+from streamest_connectors.parsing.times import Survey, TimeReader
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The requested columns of some records (lines, messages or rows), not yet interpreted."""
+
+    frame: pl.DataFrame  # under the job's names
+    records: NDArray[np.int64]  # the record that each row came from
+    origin: Origin  # by record
+    faults: dict[int, str] = field(default_factory=dict)  # by record, for those that are no row
+    is_furniture: Callable[[int], bool] | None = None  # tells a repeated header from a bad row
+
+
+def frame_of(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
+    """A frame that has its height even without columns."""
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+
+
+class _Nowhere:
+    def reject(self, row: int, reason: str) -> Reject:
+        raise IndexError(row)
+
+
+def _is_filled(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column.str.strip_chars().fill_null("") != ""
+    return column.is_not_null()
+
+
+class Converter:
+    """Interprets cells. What it settles along the way is in `settled`, which JSON can hold."""
+
+    def __init__(
+        self,
+        request: Request,
+        missing: Sequence[str | float] = (),
+        decimal: str | None = None,
+        settled: dict[str, Any] | None = None,
+    ) -> None:
+        for name in requested_names(request):
+            if name.startswith("^") and name.endswith("$"):  # polars takes it for a pattern
+                raise UserError(
+                    f"The column name {name!r} starts with ^ and ends with $, which no name may. "
+                    "Rename the column."
+                )
+        self._request = request
+        self._settled = copy.deepcopy(settled or {})
+        self._numbers = NumberReader(missing, decimal, self._settled)
+        self._times = request.time and TimeReader(request.time, self._numbers, self._settled)
+
+    @property
+    def settled(self) -> dict[str, Any]:
+        return copy.deepcopy(self._settled)
+
+    def settle(self, sample: Cells, delimiter: str | None) -> None:
+        """Learn from the first rows how numbers and times are written."""
+        frame = self._stripped(sample.frame)
+        self._numbers.settle([frame[name] for name in self._request.numbers], delimiter)
+        if self._times:
+            self._times.settle(frame)
+
+    def convert(self, cells: Cells, position: Position, survey: Survey | None = None) -> Batch:
+        """Rows that cannot be used become rejects. The position gains what is settled so far."""
+        frame = self._stripped(cells.frame)
+        keys, faults = self._keys(frame)
+        times = None
+        if self._times:
+            times, unread = self._times.read(frame, keys, survey or (lambda: [frame]))
+            faults = unread | faults
+        columns = []
+        for name in self._request.numbers:
+            values, unread = self._numbers.read(frame[name])
+            if name in self._request.sparse:
+                values = values.set(values.is_null() & _is_filled(frame[name]), np.nan)
+            columns.append(values)
+            faults = unread | faults
+        numbers = frame_of(columns, frame.height)
+        copied = frame_of([frame[name] for name in copied_names(self._request)], frame.height)
+        records = cells.records
+        by_record = cells.faults | {int(records[row]): reason for row, reason in faults.items()}
+        if faults:
+            good = np.ones(frame.height, bool)
+            good[list(faults)] = False
+            mask = pl.Series(good)
+            numbers, copied, records = numbers.filter(mask), copied.filter(mask), records[good]
+            keys, times = (None if part is None else part.filter(mask) for part in (keys, times))
+        rejects = [
+            cells.origin.reject(record, reason)
+            for record, reason in sorted(by_record.items())
+            if not (cells.is_furniture and cells.is_furniture(record))
+        ]
+        origin = RowOrigin(cells.origin, records)
+        return Batch(
+            numbers, keys, times, copied, rejects, origin, position | {"settled": self.settled}
+        )
+
+    def nothing(self, position: Position) -> Batch:
+        """A batch without rows, as a source gives while it waits."""
+        frame = pl.DataFrame(schema=dict.fromkeys(requested_names(self._request), pl.String))
+        return self.convert(Cells(frame, np.arange(0), _Nowhere()), position)
+
+    def _stripped(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with no spaces around its key and time, and no categories to interpret."""
+        times = self._request.time.columns if self._request.time else ()
+        columns = []
+        for column in frame.get_columns():
+            name = column.name
+            if column.dtype in (pl.Categorical, pl.Enum) and name in times + self._request.numbers:
+                column = column.cast(pl.String)
+            is_label = column.dtype == pl.String and (name in times or name == self._request.key)
+            if is_label and not surely_lacks(column, r"^\s|\s$"):
+                column = column.str.strip_chars()
+            columns.append(column)
+        return frame_of(columns, frame.height)
+
+    def _keys(self, frame: pl.DataFrame) -> tuple[pl.Series | None, dict[int, str]]:
+        name = self._request.key
+        if name is None:
+            return None, {}
+        column = frame[name]
+        if column.dtype.is_nested() or column.dtype == pl.Object:
+            raise UserError(f"The key column '{name}' holds {column.dtype}, not names or numbers.")
+        if column.dtype.is_float():  # pandas makes floats of whole numbers once one is missing
+            keys = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+        else:
+            keys = column.cast(pl.String, strict=False)
+        absent = keys.eq_missing("")
+        rows = (absent | keys.is_null()).arg_true() if keys.has_nulls() or absent.any() else ()
+        return keys, dict.fromkeys(rows, f"the key '{name}' is missing")

@@ -1,0 +1,1 @@
+"""What all estimators share: the way from samples and frames to the kernels."""

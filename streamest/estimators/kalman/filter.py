@@ -1,0 +1,253 @@
+"""The Kalman filter as a river estimator."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self, cast
+
+import numpy as np
+import polars as pl
+from river import base
+
+from streamest.estimators.core.batches import Rows
+from streamest.estimators.core.frames import column_names, like, to_polars
+from streamest.estimators.core.single import as_time
+from streamest.estimators.kalman.smoothing import smooth
+from streamest.estimators.kalman.tracker import Forecast, Tracker, Unfitted
+from streamest.kernels.rows import NO_INPUT
+from streamest.models.kalman import build
+from streamest.models.kalman.settings import KalmanSettings, plain
+from streamest.tuning.parameters import completed, starting_table
+from streamest.tuning.result import Fit
+
+Sample = Mapping[Any, Any]
+Table = Mapping[str, Any]
+
+
+class KalmanFilter(base.MultiTargetRegressor):
+    """Estimates a hidden state, and its covariance, from noisy readings.
+
+    The keywords are the keys of a job's `[kalman]` table, and `time` names the time in each
+    sample. A model is a named `motion` with a `drift`, or matrices, or formulas. Without `x0` and
+    `P0` the start is exact, and what the readings do not yet determine is NaN. Noise levels that
+    are left out must be learned with `fit`.
+
+    >>> kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"x": 3}, time="t")
+    >>> kf.learn_one({"t": 0}, {"x": 10})
+    >>> kf.state
+    {'x': 10.0, 'x_rate': nan}
+    >>> kf.learn_one({"t": 2}, {"x": 14})
+    >>> kf.predict_one({"t": 3})
+    {'x': 16.0}
+    """
+
+    def __init__(
+        self,
+        *,
+        measure: Sequence[str] | Table,
+        time: str | None = None,
+        motion: str | None = None,
+        drift: float | str | Table | None = None,
+        quantities: Sequence[str] | None = None,
+        states: Sequence[str] | None = None,
+        F: Any = None,
+        Q: Any = None,
+        H: Any = None,
+        R: Any = None,
+        c: Any = None,
+        d: Any = None,
+        x0: Any = None,
+        P0: Any = None,
+        next: Table | None = None,
+        method: str = "ekf",
+        parameters: Mapping[str, float] | None = None,
+        gate: float | None = None,
+        reset_after: int = 5,
+        rewind: int = 0,
+        lag: int = 0,
+        forecast: float = 0.0,
+        adapt: float | None = None,
+        modes: Table | None = None,
+        dwell: float | None = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name not in ("self", "time")}
+        self._time = time
+        self.fitted: Fit | None = None
+        self._adopt(plain(given))
+
+    def _adopt(self, table: dict[str, Any]) -> None:
+        self._table, complete = table, completed(table)
+        model = build(complete, self.time, None)
+        self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
+
+    def _get_params(self) -> dict[str, Any]:
+        defaults = KalmanFilter.__init__.__kwdefaults__ or {}
+        table = self._table | {"time": self.time}
+        return {name: value for name, value in table.items() if value != defaults.get(name)}
+
+    def clone(self, new_params: Table | None = None, include_attributes: bool = False) -> Any:
+        """A filter with these settings, changed by `new_params`, that has seen no data."""
+        clone = type(self)(**(self._get_params() | dict(new_params or {})))
+        if include_attributes:
+            clone._tracker = copy.deepcopy(self._tracker)
+        return clone
+
+    def __copy__(self) -> Self:
+        """A filter that goes on from the same state by itself."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _tracker=copy.copy(self._tracker))
+        return twin
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
+        return f"{type(self).__name__}({settings})"
+
+    def learn_one(self, x: Sample, y: Sample) -> None:  # type: ignore[override]
+        """Take in one row. `x` holds the time and inputs, and `y` whichever readings there are.
+
+        A row without its time or an input raises `UserError`, and changes nothing.
+        """
+        tracker = self._tracker
+        if (status := tracker.learn(x, y)) >= NO_INPUT:
+            self._tracker = tracker.knowing(x.keys())
+            if self._tracker is tracker:
+                tracker.refuse(status)
+            self.learn_one(x, y)
+
+    def predict_one(self, x: Sample) -> dict[Any, float]:
+        """The readings expected at `x`, leaving out those not yet determined. Changes nothing."""
+        return self._tracker.expected(x)
+
+    def preview_one(self, x: Sample, y: Sample) -> tuple[float, dict[str, float]]:
+        """The NIS and the state that `learn_one` would give. Changes nothing."""
+        return self._tracker.preview(x, y)
+
+    def forecast(
+        self, x: Sample | None = None, *, horizon: float | timedelta | None = None
+    ) -> Forecast:
+        """The state and readings, with covariances, at the time in `x` or `horizon` from now.
+
+        Without `time`, `horizon` counts rows.
+        """
+        if horizon is not None:
+            whole, nanos = as_time(horizon, "horizon")
+            horizon = whole + nanos / 1e9
+        return self._tracker.forecast(x or {}, horizon)
+
+    def learn_many(self, frame: Any) -> None:
+        """Learn from each row of a pandas, polars or Arrow frame, and warn of any rejects."""
+        given, _ = self._read(frame)
+        if rejected := self._tracker.apply(given):
+            row, reason = next(iter(rejected.items()))
+            message = f"Could not use {len(rejected):,} of the rows. In row {row:,}, {reason}."
+            warnings.warn(message, stacklevel=2)
+
+    def filter(self, frame: Any, detail: str = "covariance") -> Any:
+        """Learn from each row of a frame, and return its estimate."""
+        given, times = self._read(frame)
+        return _like(self._tracker.filter(given, detail).table, times, frame)
+
+    def smooth(self, frame: Any, detail: str = "covariance") -> Any:
+        """Estimate each row from the whole frame. The filter's own state plays no part."""
+        given, times = self._read(frame)
+        return _like(smooth(self._tracker.model, given, None, detail).table, times, frame)
+
+    def fit(self, frame: Any, *, key: str | None = None, fix: Sequence[str] = ()) -> Self:
+        """Learn the noise levels and `parameters` by maximum likelihood, and start afresh.
+
+        `key` names a column of sensors to pool over, and `fix` the numbers to leave as they are.
+        `fitted` then holds each value with its uncertainty.
+        """
+        from streamest.tuning.kalman import fit_kalman  # scipy is slow to import
+        from streamest.tuning.likelihood import Tracks
+
+        fix = [fix] if isinstance(fix, str) else fix
+        start = starting_table(self._table, fix)
+        model = build(start, self.time, column_names(frame))
+        named = [name for name in (key, self.time) if name is not None]
+        table = to_polars(frame, [*named, *model.columns])
+        keys, times = (None if name is None else table[name] for name in (key, self.time))
+        self.fitted = fit_kalman(start, model, Tracks.of(model, table, keys, times), fix)
+        self._adopt(self.fitted.settings)
+        return self
+
+    def _read(self, frame: Any) -> tuple[Rows, pl.Series | None]:
+        self._tracker = self._tracker.knowing(column_names(frame))
+        model = self._tracker.model
+        table = to_polars(
+            frame, model.columns if self.time is None else (self.time, *model.columns)
+        )
+        times = None if self.time is None else table[self.time]
+        return Rows(model, table, times), times
+
+    @property
+    def time(self) -> str | None:
+        return self._time
+
+    @property
+    def states(self) -> list[str]:
+        """The names of the states, in the order of `covariance`."""
+        return list(self._tracker.model.states)
+
+    @property
+    def readings(self) -> list[str]:
+        """The names of the readings, in the order of `innovation`."""
+        return list(self._tracker.model.readings)
+
+    @property
+    def state(self) -> dict[str, float]:
+        return self._tracker.mean()
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self._tracker.covariance()
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of all readings applied so far; Durbin and Koopman's diffuse one without a prior."""
+        return self._tracker.log_likelihood()
+
+    @property
+    def mode_probabilities(self) -> dict[str, float]:
+        return self._tracker.mode_probabilities()
+
+    @property
+    def status(self) -> str | None:
+        """Of the last row: ok, missing, outlier, late, reset or rejected."""
+        return self._tracker.outcome()[0]
+
+    @property
+    def nis(self) -> float:
+        """The last row's normalised innovation squared."""
+        return self._tracker.outcome()[1]
+
+    @property
+    def innovation(self) -> np.ndarray:
+        """The last row's readings less their forecasts, in the order of `measure`."""
+        return self._tracker.last_row().innovation
+
+    @property
+    def innovation_covariance(self) -> np.ndarray:
+        return self._tracker.last_row().innovation_covariance
+
+    @property
+    def gain(self) -> np.ndarray:
+        """The last row's [states, readings] gain. A missing reading's column is zero."""
+        return self._tracker.last_row().gain
+
+
+def _like(estimates: pl.DataFrame, times: pl.Series | None, frame: Any) -> Any:
+    return like(estimates if times is None else estimates.insert_column(0, times), frame)
+
+
+def _setting(name: str) -> property:
+    def refuse(kf: KalmanFilter, value: object) -> None:
+        raise AttributeError(f"A filter's settings are fixed. Use clone({{{name!r}: ...}}).")
+
+    return property(lambda kf: copy.deepcopy(kf._table[name]), refuse)
+
+
+# As in river, settings are attributes, but for two whose names are taken.
+for _name in set(KalmanSettings.__struct_fields__) - {"states", "forecast"}:
+    setattr(KalmanFilter, _name, _setting(_name))

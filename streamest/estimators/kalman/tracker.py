@@ -1,0 +1,180 @@
+"""One Kalman filter's state, fed a sample at a time and read back as Python values."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from streamest.errors import UserError
+from streamest.estimators.core.samples import sample_taker
+from streamest.estimators.core.single import Single
+from streamest.estimators.kalman.innovations import LastRow, last_row, outcome, spread_over_states
+from streamest.kernels import rows
+from streamest.kernels.kalman import report
+from streamest.kernels.kalman.plan import DEVIANCE, ESTIMATE, PRODUCT, KalmanPlan
+from streamest.kernels.runtime.compiler import entry
+from streamest.models.kalman.model import KalmanModel
+from streamest.models.kalman.planning import allow_forecasts
+from streamest.models.kalman.settings import MAX_HISTORY
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Undetermined values are NaN. The covariance of the readings includes their noise."""
+
+    state: dict[str, float]
+    covariance: np.ndarray
+    readings: dict[str, float]
+    reading_covariance: np.ndarray
+
+
+class Tracker(Single):
+    model: KalmanModel
+    plan: KalmanPlan
+
+    def __init__(
+        self, model: KalmanModel, state: np.ndarray | None = None, last: LastRow | None = None
+    ) -> None:
+        super().__init__(model, state)
+        self.plan.set(status=-1)
+        self.learn = sample_taker(model, self.plan, entry(rows.step_one))
+        self._address = self.state.ctypes.data
+        self._restored = last or LastRow.empty(model, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.state, self.last_row())
+
+    def knowing(self, names: Collection[Any]) -> "Tracker":
+        """A tracker for which a setting that is exactly one of these names means that column."""
+        unusual = [name for name in names if isinstance(name, str) and not name.isidentifier()]
+        if self.state[rows.STARTED] or set(unusual) <= set(self.model.columns):
+            return self
+        model = KalmanModel(self.model.settings, self.model.time, [*unusual, *self.model.columns])
+        return self if model.columns == self.model.columns else Tracker(model)
+
+    def refuse(self, status: int, row: np.ndarray | None = None) -> NoReturn:
+        values = (self.row if row is None else row)[rows.COLUMNS :]
+        reason = self.model.rejection(status, dict(zip(self.model.columns, values, strict=False)))
+        raise UserError(f"The row cannot be used: {reason}.")
+
+    def last_row(self) -> LastRow:
+        return self._restored if self.plan.read("status") < 0 else last_row(self.model, self.plan)
+
+    def outcome(self) -> tuple[str | None, float]:
+        """The last row's status and NIS, which need none of the arithmetic of `last_row`."""
+        if self.plan.read("status") < 0:
+            return self._restored.status, self._restored.nis
+        return outcome(self.plan)
+
+    def mean(self) -> dict[str, float]:
+        """The state by name. Before any row, this and the covariance are the prior's."""
+        if self.state[rows.STARTED]:
+            return self._ahead.mean_at(self._address)
+        values = self.model.prior[0].tolist() if self.model.prior else itertools.repeat(math.nan)
+        return dict(zip(self.model.states, values, strict=False))
+
+    def covariance(self) -> np.ndarray:
+        if self.state[rows.STARTED]:
+            return self._ahead.covariance_at(self._address)
+        count = len(self.model.states)
+        return self.model.prior[1].copy() if self.model.prior else np.full((count, count), np.nan)
+
+    def log_likelihood(self) -> float:
+        deviance, product = self.state[ESTIMATE + DEVIANCE], self.state[ESTIMATE + PRODUCT]
+        return -0.5 * float(deviance + math.log(product or 1.0)) + 0.0
+
+    def mode_probabilities(self) -> dict[str, float]:
+        modes = list(self.model.settings.modes or ())
+        weights = np.exp(self.state[self.model.layout.weights_at :][: len(modes)])
+        return dict(zip(modes, (weights / weights.sum()).tolist(), strict=True))
+
+    def expected(self, x: Mapping[Any, Any]) -> dict[Any, float]:
+        ahead = self._ahead
+        ahead.write(x, ahead.no_readings)
+        if (status := ahead.peek(self.plan.address, 1)) >= rows.NO_INPUT:
+            self.refuse(status, ahead.row)
+        pairs = zip(self.model.readings, ahead.expected.tolist(), strict=True)
+        return {name: value for name, value in pairs if value == value}
+
+    def preview(self, x: Mapping[Any, Any], y: Mapping[Any, Any]) -> tuple[float, dict[str, float]]:
+        twin = self._twin
+        twin.state[:] = self.state
+        if (status := twin.learn(x, y)) >= rows.NO_INPUT:
+            twin.refuse(status)
+        return twin.outcome()[1], twin.mean()
+
+    def forecast(self, x: Mapping[Any, Any], horizon: float | None) -> Forecast:
+        model, ahead, steps = self.model, self._ahead, 1
+        ahead.write(x, ahead.no_readings)
+        if horizon is not None and model.time is not None and horizon >= 0:
+            ahead.row[: rows.COLUMNS] = self.state[rows.TIME] + horizon, self.state[rows.NANOS]
+        elif horizon is not None:
+            if horizon not in range(1, MAX_HISTORY + 1):
+                raise UserError(f"horizon is a span of time, or else 1 to {MAX_HISTORY} rows.")
+            steps = int(horizon)
+        if (status := ahead.peek(self.plan.address, steps)) >= rows.NO_INPUT:
+            self.refuse(status, ahead.row)
+        readings = dict(zip(model.readings, ahead.expected.tolist(), strict=True))
+        count = len(readings)
+        H = spread_over_states(model, ahead.plan.array("H"))
+        noise = ahead.plan.array("R")[: count * count].reshape(count, count)
+        address = ahead.plan.array("state").ctypes.data
+        state, covariance = ahead.mean_at(address), ahead.covariance_at(address)
+        spread = H @ np.nan_to_num(covariance) @ H.T + noise
+        unknown = np.isnan(ahead.expected) | (H != 0) @ np.isnan(covariance.diagonal())
+        spread[unknown] = spread[:, unknown] = np.nan
+        return Forecast(state, covariance, readings, spread)
+
+    @functools.cached_property
+    def _twin(self) -> "Tracker":
+        return Tracker(self.model)
+
+    @functools.cached_property
+    def _ahead(self) -> "_Ahead":
+        return _Ahead(self.model, allow_forecasts(self.model, self.plan))
+
+
+@dataclass
+class Unfitted:
+    """Stands in for a tracker until its noise levels are known."""
+
+    model: KalmanModel
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UserError("The filter lacks its `drift` or a `std`. Give them, or call `fit` first.")
+
+
+class _Ahead:
+    """A second plan, for questions that must not disturb the filter's own."""
+
+    def __init__(self, model: KalmanModel, plan: KalmanPlan) -> None:
+        count, readings = len(model.states), len(model.readings)
+        self.plan, self.row, self.peek = plan, plan.array("row"), entry(report.peek)
+        self.write = sample_taker(model, plan, then=int)
+        self.no_readings = dict.fromkeys(model.readings, math.nan)
+        self._out = np.zeros(1 + readings + count * (count + 3) // 2)
+        plan.set(out=self._out)
+        first = 1 + readings
+        self.expected, self._means = self._out[1:first], self._out[first : first + count]
+        self._names = model.states
+        self._report = functools.partial(entry(report.report_on), plan.address)
+        # Where in a report each entry of the covariance is. On the diagonal, it is a deviation.
+        self._places = np.diag(first + count + np.arange(count))
+        pairs = np.triu_indices(count, 1)
+        self._places[pairs] = self._places.T[pairs] = np.arange(first + 2 * count, len(self._out))
+        self._deviations = self._out[first + count : first + 2 * count]
+
+    def mean_at(self, address: int) -> dict[str, float]:
+        self._report(address, rows.STATE)
+        return dict(zip(self._names, self._means.tolist(), strict=False))
+
+    def covariance_at(self, address: int) -> np.ndarray:
+        self._report(address, rows.COVARIANCE)
+        np.square(self._deviations, self._deviations)
+        return self._out.take(self._places)

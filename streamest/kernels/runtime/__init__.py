@@ -1,0 +1,1 @@
+"""What kernels are written in: the compiler, pointers, plans and vector lanes."""

@@ -1,0 +1,1 @@
+"""Users' formulas: parsed, differentiated and turned into instructions."""

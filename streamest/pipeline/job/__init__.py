@@ -1,0 +1,1 @@
+"""A job: its file, its settings, and where it reads and writes."""

@@ -1,0 +1,206 @@
+"""A job: its settings, checked, and what they build."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from streamest import jobfile
+from streamest.errors import UserError, suggestion
+from streamest.estimators.core.bank import StateBank
+from streamest.models import DETAILS, KINDS, Model, build_model
+from streamest.pipeline.job.endpoints import STANDARD_STREAM, Places, read_places
+from streamest.settings import read_settings
+from streamest_connectors.batch import Request, TimeSpec
+
+Name = Annotated[str, msgspec.Meta(min_length=1)]
+Names = Name | Annotated[list[Name], msgspec.Meta(min_length=1)]
+
+_PLACE_KEYS = ("input", "output", "kafka")
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """The top-level keys that say how rows are read and what is written."""
+
+    time: Name | Annotated[list[Name], msgspec.Meta(min_length=1, max_length=2)] | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    time_format: Name | None = None
+    timezone: Name | None = None
+    key: Name | None = None
+    keep: Name | list[Name] = []
+    detail: str = "covariance"
+    expire: Annotated[float, msgspec.Meta(gt=0, lt=1e300)] | None = None
+    max_keys: Annotated[int, msgspec.Meta(gt=0, lt=2**32)] | None = None
+    order_by: Names | None = None
+    check_start: bool = True
+
+
+def listed(names: str | list[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plain data, so it can be pickled and sent to another process."""
+
+    settings: Settings
+    kind: str  # the model table's name
+    model_table: dict[str, Any]
+    places: Places
+    path: Path | None = None
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        return listed(self.settings.time)
+
+    @property
+    def missing(self) -> tuple[str | float, ...]:
+        """The job's own markers for "no reading"."""
+        return self.places.input.missing if self.places.input else ()
+
+    def plan(self, columns: Sequence[str] | None = None) -> "PreparedJob":
+        """The job's model for an input with these columns."""
+        with blamed_on(self.path):
+            time = " ".join(self.time_columns) or None
+            model = build_model(self.kind, self.model_table, time=time, columns=columns)
+        settings, named = self.settings, {self.settings.key, *self.time_columns}
+        clock = (settings.time_unit, settings.time_format, settings.timezone)
+        request = Request(
+            numbers=tuple(model.columns),
+            key=settings.key,
+            time=TimeSpec(self.time_columns, *clock) if self.time_columns else None,
+            keep=tuple(name for name in dict.fromkeys(listed(settings.keep)) if name not in named),
+            sparse=model.zero_if_absent,
+        )
+        return PreparedJob(self, model, request)
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    """A job with its model built, and what it asks of the input."""
+
+    job: Job
+    model: Model
+    request: Request
+
+    @property
+    def copied_columns(self) -> list[str]:
+        key = listed(self.request.key)
+        return list(dict.fromkeys([*key, *self.job.time_columns, *self.request.keep]))
+
+    @property
+    def input_columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.copied_columns, *self.request.numbers]))
+
+    def new_bank(self, sweep: bool = True) -> StateBank:
+        chosen = self.job.settings
+        return StateBank(
+            self.model, chosen.detail, expire=chosen.expire, max_keys=chosen.max_keys, sweep=sweep
+        )
+
+    def identity(self) -> dict[str, str]:
+        """All that shapes the output. Stored state serves only a job that agrees on each entry."""
+        shaping = msgspec.structs.asdict(self.job.settings) | self.job.places.identity()
+        for harmless in ("max_keys", "order_by", "check_start"):
+            del shaping[harmless]
+        shaping |= {"time": self.job.time_columns, "keep": self.request.keep}
+        texts = {
+            key: msgspec.json.encode(value).decode() for key, value in shaping.items() if value
+        }
+        return {"model": self.model.fingerprint} | texts
+
+
+def load_job(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    input: str | None = None,
+    output: str | None = None,
+    with_places: bool = True,
+    amend: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> Job:
+    """Read a job from a file or a table, raising one error that lists every problem.
+
+    `input` and `output` replace the job's own. Without `with_places`, the keys input, output
+    and kafka are passed over, but for the markers in `input.missing`.
+    `amend` may change the table before it is checked.
+    """
+    path = None if isinstance(source, Mapping) else Path(source)
+    problems: list[str] = []
+    with blamed_on(path):
+        given = (
+            source
+            if isinstance(source, Mapping)
+            else jobfile.parse(jobfile.read_text(Path(source)))
+        )
+        table = dict(given) if with_places else _without_places(given)
+        table = amend(jobfile.with_environment(table, problems))
+        places = read_places(table, path.parent if path else Path(), input, output, problems)
+        settings = _read_settings(table, problems)
+        kind, model_table = _read_model(table, settings, problems)
+        if problems:
+            raise UserError(*dict.fromkeys(problems))
+    return Job(settings, kind, model_table, places, path)
+
+
+def _without_places(given: Mapping[str, Any]) -> dict[str, Any]:
+    table = {key: given[key] for key in given if key not in _PLACE_KEYS}
+    if isinstance(source := given.get("input"), Mapping) and "missing" in source:
+        table["input"] = {"path": STANDARD_STREAM, "missing": source["missing"]}
+    return table
+
+
+@contextlib.contextmanager
+def blamed_on(path: Path | None) -> Iterator[None]:
+    """Put the job file's name before each problem."""
+    try:
+        yield
+    except UserError as error:
+        if path is None:
+            raise
+        raise UserError(*(f"{path}: {problem}" for problem in error.problems)) from error
+
+
+def _read_settings(table: Mapping[str, Any], problems: list[str]) -> Settings:
+    """Whichever settings are sound, so that the model can still be checked."""
+    sound = {}
+    for key, value in table.items():
+        if key in Settings.__struct_fields__:
+            try:
+                sound[key] = getattr(read_settings(Settings, {key: value}), key)
+            except UserError as error:
+                problems += error.problems
+        elif key not in (*_PLACE_KEYS, *KINDS):
+            known = (*_PLACE_KEYS, *Settings.__struct_fields__, *KINDS)
+            problems.append(f"Unknown key '{key}'. {suggestion(str(key), known)}")
+    settings = Settings(**sound)
+    if settings.detail not in DETAILS:
+        problems.append(
+            f"Unknown detail {settings.detail!r}. {suggestion(settings.detail, DETAILS)}"
+        )
+    if "time" not in table:
+        timed = [key for key in ("time_unit", "time_format", "timezone", "expire") if key in table]
+        problems += [f"'{key}' needs 'time', the name of the time column." for key in timed]
+    return settings
+
+
+def _read_model(
+    table: Mapping[str, Any], settings: Settings, problems: list[str]
+) -> tuple[str, dict[str, Any]]:
+    kinds = [kind for kind in KINDS if kind in table]
+    if len(kinds) != 1 or not isinstance(table[kinds[0]], dict):
+        problems.append(f"A job needs exactly one of the tables [{'], ['.join(KINDS)}].")
+        return "", {}
+    kind, model_table = kinds[0], dict(table[kinds[0]])
+    # In TOML, a key added at the end of the file falls into the last table.
+    for key in [key for key in (*_PLACE_KEYS, *Settings.__struct_fields__) if key in model_table]:
+        problems.append(f"'{key}' belongs at the top of the job, above [{kind}].")
+        del model_table[key]
+    try:
+        build_model(kind, model_table, time=" ".join(listed(settings.time)) or None)
+    except UserError as error:
+        problems += error.problems
+    return kind, model_table

@@ -1,0 +1,58 @@
+"""A job, run on a frame in memory."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamest.errors import UserError
+from streamest.estimators.core.frames import column_names, like, to_polars
+from streamest.pipeline.job.job import load_job
+from streamest.pipeline.monitoring.tally import counted
+from streamest.pipeline.run.rows import beside, filter_batch
+from streamest_connectors.parsing.frames import frame_batch, named_fields
+from streamest_connectors.parsing.names import as_hinted, matches
+
+
+def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any:
+    """What `streamest run` would write, for a pandas, polars or Arrow frame.
+
+    `job` is a job file or a dict of the same keys. Of its input and output, only `input.missing`
+    counts. Each row of the result is for the same row of the frame: one that cannot be used has
+    the status `rejected` and no estimates, and a warning gives the reason.
+
+    >>> frame = pl.DataFrame({"tank": ["a", "b", "a"], "depth": [2.0, 7.0, 4.0]})
+    >>> level = {"motion": "level", "drift": 0, "measure": {"depth": 1}}
+    >>> estimate(frame, {"key": "tank", "kalman": level})["depth"].to_list()
+    [2.0, 7.0, 3.0]
+    """
+    loaded, columns = load_job(job, with_places=False), column_names(frame)
+    plan = loaded.plan(as_hinted(columns, loaded.plan().input_columns))
+    # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
+    found = [matches(name, columns) for name in plan.input_columns]
+    wanted = [columns[place] for places in found for place in places] if all(found) else None
+    sparse = {columns[place] for name in plan.request.sparse for place in matches(name, columns)}
+    table = to_polars(frame, wanted, keep_nan=sparse)
+    try:
+        batch = frame_batch(table, plan.request, loaded.missing)
+    except UserError as error:
+        raise UserError(*str(error).splitlines()) from error
+    rows = filter_batch(plan.new_bank(), batch)
+    if not rows.rejects:
+        return like(rows.table, frame)
+    count = counted(len(rows.rejects), "row")
+    warnings.warn(f"{count} rejected. The first is {rows.rejects[0]}", stacklevel=2)
+    estimates = rows.table[:, batch.copied.width :]
+    estimates = with_gaps(estimates, [reject.where["row"] for reject in rows.rejects])
+    return like(beside(named_fields(table, plan.copied_columns), estimates), frame)
+
+
+def with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:
+    """The table with an empty, rejected row at each of these places."""
+    blank = table.clear(1).with_columns(status=pl.lit("rejected", table.schema["status"]))
+    order = np.full(table.height + len(gaps), table.height)
+    order[np.delete(np.arange(len(order)), gaps)] = np.arange(table.height)
+    return pl.concat([table, blank])[order]

@@ -1,0 +1,75 @@
+"""Completes a job from the first rows of its input."""
+
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from streamest import jobfile
+from streamest.errors import UserError
+from streamest.models.kalman.model import KalmanModel
+from streamest.pipeline.job.job import load_job
+from streamest.pipeline.monitoring.tally import StartCheck
+from streamest.pipeline.run.rows import filter_batch
+from streamest.pipeline.run.sources import first_rows
+from streamest.tuning.forgetting import fit_forgetting
+from streamest.tuning.kalman import fit_kalman
+from streamest.tuning.likelihood import Tracks
+from streamest.tuning.parameters import starting_table
+from streamest.tuning.result import Fit
+from streamest_connectors.batch import joined
+
+
+def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) -> tuple[Fit, str]:
+    """What was learned, and the job's text with that in its place."""
+    job = load_job(path, input=input, amend=lambda table: _with_starts(table, fixed))
+    plan, parts = first_rows(job, rows)
+    batch = joined([part.batch for part in parts])
+    check = StartCheck(plan.model.readings, job.settings.check_start)
+    check.saw_rows(filter_batch(plan.new_bank(), batch))
+    check.judge()
+    log = batch.numbers, batch.keys, batch.times
+    if isinstance(plan.model, KalmanModel):
+        fit = fit_kalman(job.model_table, plan.model, Tracks.of(plan.model, *log), fixed)
+    elif fixed:
+        raise UserError("--fix is for a Kalman filter. Least squares has only its forgetting.")
+    else:
+        fit = fit_forgetting(job.kind, job.model_table, plan.model, *log)
+    document = tomlkit.parse(jobfile.read_text(path))
+    _update(document, job.kind, fit.settings)
+    text = tomlkit.dumps(document)
+    return fit, text if text.endswith("\n") else text + "\n"
+
+
+def replace_text(path: Path, text: str) -> None:
+    """In one step, so that a crash or a full disk leaves the old job whole."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_bytes(text.encode())
+        shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+def _with_starts(table: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
+    if not isinstance(table.get("kalman"), dict):
+        return table
+    return table | {"kalman": starting_table(table["kalman"], fixed)}
+
+
+def _update(parent: Any, at: str | int, new: Any) -> None:
+    """Change only the numbers that differ, so that comments, layout and `${NAME}` stay."""
+    old = parent[at] if isinstance(at, int) or at in parent else None
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key, value in new.items():
+            _update(old, key, value)
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, value in enumerate(new):
+            _update(old, index, value)
+    elif isinstance(new, Mapping):
+        parent[at] = tomlkit.value(jobfile.as_toml(new))
+    elif not isinstance(old, str) and old != new:
+        parent[at] = new

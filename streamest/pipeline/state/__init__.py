@@ -1,0 +1,1 @@
+"""A job's states, in memory and in store."""
