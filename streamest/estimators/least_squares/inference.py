@@ -10,7 +10,7 @@ import polars as pl
 from river import base
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample, check_sample
+from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample, check_sample
 from streamest.kernels import rows
 from streamest.kernels.least_squares.plan import STATISTICS
 
@@ -57,7 +57,7 @@ def _quantile(level: float, dof: float) -> float:
 class Inference(base.Regressor):
     """With several targets, each figure that belongs to one comes in a dict by target."""
 
-    _fit: Fit | None
+    _fit: Fitter | None
 
     @property
     def n_samples(self) -> int:
@@ -166,7 +166,7 @@ class Inference(base.Regressor):
         mean = self._means(self._fit, x, w)
         return mean, np.where(np.isnan(mean), np.nan, self._fit.forecast_std()[: len(mean)])
 
-    def _means(self, fit: Fit, x: Sample, w: float = 1.0) -> np.ndarray:
+    def _means(self, fit: Fitter, x: Sample, w: float = 1.0) -> np.ndarray:
         """The forecast of each target, NaN where it is undetermined."""
         return fit.forecast(x, w)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.fit import UNNAMED
+from streamest.estimators.least_squares.fitter import UNNAMED
 from streamest.estimators.least_squares.regressor import LeastSquares
 from streamest.kernels import rows
 from streamest.models.least_squares.nonlinear import NonlinearModel, build
@@ -65,7 +65,7 @@ class NonlinearRegressor(LeastSquares):
 
     def fit(self, X: Any, y: Any = None, w: Any = None) -> Self:
         """Forget all else, and find the optimum for a frame. Learning can go on from there."""
-        from streamest.estimators.least_squares.curve_fit import fit_batch
+        from streamest.estimators.least_squares.batch_fit import fit_batch
 
         fresh = self.clone()
         fresh._count(fit_batch(*fresh._rows(X, y, w, strict=True)))

@@ -14,7 +14,7 @@ import polars as pl
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.batches import Rows, named_columns, status_column
 from streamest.estimators.core.frames import column_names, floats, like, to_polars
-from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample, check_sample
+from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample, check_sample
 from streamest.estimators.least_squares.inference import Inference
 from streamest.kernels.rows import OK, RESET
 from streamest.models.least_squares.regression import Regression
@@ -40,7 +40,7 @@ class LeastSquares(Inference):
     def _build(self, names: list[str], targets: list[str]) -> Regression:
         """The model for samples that have these keys."""
 
-    def _adapt(self, fit: Fit, keys: Sequence[Any]) -> Fit:
+    def _adapt(self, fit: Fitter, keys: Sequence[Any]) -> Fitter:
         """The fit that is to learn from a sample with these keys, once there is one."""
         if not fit.count and set(map(str, keys)) != set(fit.model.known or ()):
             fit = self._new_fit(keys, fit.target_keys)
@@ -105,7 +105,7 @@ class LeastSquares(Inference):
         self._count(statuses)
         return like(pl.DataFrame([status_column(statuses), *named_columns(names, table)]), X)
 
-    def _unknown(self, fit: Fit, X: Any) -> Any:
+    def _unknown(self, fit: Fitter, X: Any) -> Any:
         """An index of the rows that hold something of which the fit knows nothing."""
         return slice(0)
 
@@ -118,11 +118,11 @@ class LeastSquares(Inference):
         given = ((name, getattr(self, name)) for name in self._get_params())
         return {k: _plain(v) for k, v in given if v is not None and k not in ("time", *omit)}
 
-    def _new_fit(self, keys: Sequence[Any], targets: Sequence[Any]) -> Fit:
+    def _new_fit(self, keys: Sequence[Any], targets: Sequence[Any]) -> Fitter:
         model = self._build(list(map(str, keys)), list(map(str, targets)))
-        return Fit(model, names=keys_by_name([*keys, *targets]))
+        return Fitter(model, names=keys_by_name([*keys, *targets]))
 
-    def _fit_for(self, keys: Sequence[Any], targets: Iterable[Any]) -> Fit:
+    def _fit_for(self, keys: Sequence[Any], targets: Iterable[Any]) -> Fitter:
         if self._fit is not None:
             self._fit = self._adapt(self._fit, keys)
         elif self.target is not None:
@@ -132,7 +132,7 @@ class LeastSquares(Inference):
             self._fit = self._new_fit(keys, list(targets) or [UNNAMED])
         return self._fit
 
-    def _load(self, x: Sample, y: Any, w: float) -> Fit:
+    def _load(self, x: Sample, y: Any, w: float) -> Fitter:
         check_sample(x)
         fit = self._fit
         if fit is None or not (fit.count and fit.used.issuperset(x)):
@@ -144,7 +144,7 @@ class LeastSquares(Inference):
             fit.sample_size = len(x)
         return fit
 
-    def _absent(self, fit: Fit, keys: Sequence[Any]) -> list[str]:
+    def _absent(self, fit: Fitter, keys: Sequence[Any]) -> list[str]:
         """A sentence for each column that the model needs and that is not among `keys`."""
         names, model = list(map(str, keys)), fit.model
         needed = [*model.columns[: len(fit.keys)], *([model.time] if model.time else [])]
@@ -152,7 +152,7 @@ class LeastSquares(Inference):
         absent = (name for name in needed if name not in known)
         return [f"There is no column {name!r}. {suggestion(name, names)}" for name in absent]
 
-    def _note_absent(self, fit: Fit, keys: Sequence[Any]) -> None:
+    def _note_absent(self, fit: Fitter, keys: Sequence[Any]) -> None:
         if absent := self._absent(fit, keys):
             self._warn(f"{absent[0]} Rows without it are not learned.")
 
@@ -161,7 +161,7 @@ class LeastSquares(Inference):
             self._warned = True
             warnings.warn(message, stacklevel=5)
 
-    def _rows(self, X: Any, y: Any, w: Any, strict: bool = False) -> tuple[Fit, Rows]:
+    def _rows(self, X: Any, y: Any, w: Any, strict: bool = False) -> tuple[Fitter, Rows]:
         """The fit that is to learn a frame, and the frame as it reads it."""
         if y is None and self.target is None:
             raise UserError("Give y, or name its column with `target`.")
@@ -222,7 +222,7 @@ def _numbers(values: Any, name: str, count: int) -> np.ndarray:
     return np.ascontiguousarray(array.ravel()) if array.ndim else np.full(count, array)
 
 
-def _complete(fit: Fit, X: Any, targets: list[pl.Series]) -> pl.DataFrame:
+def _complete(fit: Fitter, X: Any, targets: list[pl.Series]) -> pl.DataFrame:
     """The model's columns: those of `X`, the targets, and nulls for the rest."""
     model, present = fit.model, set(column_names(X))
     wanted = dict.fromkeys([*model.columns, *([model.time] if model.time else [])])

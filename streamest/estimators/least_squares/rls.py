@@ -9,8 +9,8 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.estimators.core.frames import column_names, floats, to_polars
 from streamest.estimators.core.single import as_number
-from streamest.estimators.least_squares.blocks import learn_block
-from streamest.estimators.least_squares.fit import UNNAMED, Fit, Sample
+from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample
+from streamest.estimators.least_squares.noise_blocks import learn_block
 from streamest.estimators.least_squares.regressor import LeastSquares, keys_by_name
 from streamest.kernels import rows
 from streamest.models.least_squares.rls import NOTHING_TO_FIT, RLSModel, RLSSettings, listed
@@ -120,8 +120,8 @@ class RLSRegressor(LeastSquares):
         others = {"w": w, "weight": self.weight, "noise": self.noise, "ar": self.ar or None}
         others |= {"window": self.window, "half_life": self.half_life}
         others |= {"forgetting": self.forgetting < 1 or None}
-        for name in (name for name, value in others.items() if value is not None):
-            raise UserError(f"noise_cov gives the whole noise, so {name} cannot go with it.")
+        if conflicts := [name for name, value in others.items() if value is not None]:
+            raise UserError(f"noise_cov is the whole noise, so {conflicts[0]} cannot go with it.")
         self._count(learn_block(*self._rows(X, y, None), noise_cov))
 
     def _listed(self) -> list[Any]:
@@ -140,7 +140,7 @@ class RLSRegressor(LeastSquares):
             features = [name for name in names if name not in (*spoken_for.columns, self.time)]
         return RLSModel(self._settings(features, targets), self.time, names)
 
-    def _adapt(self, fit: Fit, keys: Sequence[Any]) -> Fit:
+    def _adapt(self, fit: Fitter, keys: Sequence[Any]) -> Fitter:
         if self.features is not None:
             return super()._adapt(fit, keys)
         new = [key for key in keys if key not in fit.used]
@@ -148,7 +148,7 @@ class RLSRegressor(LeastSquares):
             old, names = cast(RLSModel, fit.model), list(map(str, new))
             settings = self._settings([*listed(old.settings.features), *names], [*old.readings])
             model = RLSModel(settings, self.time, [*(old.known or ()), *names])
-            return Fit(model, widen(old, fit.state, model), fit.names | keys_by_name(new))
+            return Fitter(model, widen(old, fit.state, model), fit.names | keys_by_name(new))
         if new:
             self._warn(
                 f"{new[0]!r} was not in the first sample, so it is ignored, like any other new "
@@ -165,12 +165,12 @@ class RLSRegressor(LeastSquares):
         """A new feature has no coefficient yet, unless a ridge penalty puts that at zero."""
         return self.sparse and self.features is None and not self.l2
 
-    def _means(self, fit: Fit, x: Sample, w: float = 1.0) -> np.ndarray:
+    def _means(self, fit: Fitter, x: Sample, w: float = 1.0) -> np.ndarray:
         means = super()._means(fit, x, w)
         new = x.keys() - fit.used if self._new_keys_matter else ()
         return means * np.nan if any(0 < abs(as_number(x[k], k)) < np.inf for k in new) else means
 
-    def _unknown(self, fit: Fit, X: Any) -> Any:
+    def _unknown(self, fit: Fitter, X: Any) -> Any:
         if not self._new_keys_matter:
             return super()._unknown(fit, X)
         new = to_polars(X, sorted(set(column_names(X)) - set(map(str, fit.used))))

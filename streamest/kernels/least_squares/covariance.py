@@ -21,7 +21,7 @@ from streamest.kernels.least_squares.plan import (
     NOISE_MASS,
     RESIDUALS,
     TRACKED,
-    TRACKED_FREEDOM,
+    TRACKED_DOF,
     FitPlan,
 )
 from streamest.kernels.least_squares.step import given_sigma
@@ -51,9 +51,9 @@ def _is_sandwich(plan: FitPlan, state: Floats) -> bool:
 
 
 @inline
-def freedom(plan: FitPlan, state: Floats) -> float:
+def dof(plan: FitPlan, state: Floats) -> float:
     """The expected residual sum of squares, over σ². The covariance must not be stale."""
-    exact = state[TRACKED_FREEDOM]
+    exact = state[TRACKED_DOF]
     usable = _is_sandwich(plan, state) and state[RESIDUALS] and exact > 1e-9 * state[NOISE_MASS]
     return exact if usable else state[RESIDUALS]
 
@@ -68,7 +68,7 @@ def noise_covariance(plan: FitPlan, state: Floats, a: int, b: int) -> float:
         return np.nan
     if plan.second_at and not state[TRACKED]:
         call(plan.refresh, plan, state)
-    return rss_of(plan, state + BLOCKS)[a * plan.targets + b] / freedom(plan, state)
+    return rss_of(plan, state + BLOCKS)[a * plan.targets + b] / dof(plan, state)
 
 
 @kernel
@@ -92,7 +92,7 @@ def _apply_second(plan: FitPlan, state: Floats, vector: Floats, result: Floats) 
 def refresh(plan: FitPlan, state: Floats) -> int:
     """Work out the covariance, and the degrees of freedom tr(WC) − tr(A⁻¹B), from the factors."""
     terms, factor, column, other = plan.terms, state + BLOCKS, plan.gain, plan.moved
-    sandwich, state[TRACKED_FREEDOM] = _is_sandwich(plan, state), state[NOISE_MASS]
+    sandwich, state[TRACKED_DOF] = _is_sandwich(plan, state), state[NOISE_MASS]
     for i in range(terms):
         fill(column, 0.0, terms)
         column[i] = 1.0
@@ -106,7 +106,7 @@ def refresh(plan: FitPlan, state: Floats) -> int:
             fill(column, 0.0, terms)
             column[i] = 1.0
             back_substitute(plan, factor, column, i + 1)
-            state[TRACKED_FREEDOM] -= _apply_second(plan, state, column, other) / factor[i]
+            state[TRACKED_DOF] -= _apply_second(plan, state, column, other) / factor[i]
     state[TRACKED] = 1.0
     return 0
 
@@ -133,7 +133,7 @@ def track(plan: FitPlan, state: Floats) -> int:
             add_scaled(moved, -shared, state + plan.previous_at, terms)
             variance -= 2.0 * shared * dot(gain, state + plan.previous_at, terms)
         apply_inverse(plan, factor, moved)
-        state[TRACKED_FREEDOM] = plan.decay * (state[TRACKED_FREEDOM] + variance / total)
+        state[TRACKED_DOF] = plan.decay * (state[TRACKED_DOF] + variance / total)
     else:
         moved, growth = gain, 1.0 / plan.decay
     errors, sound = state + plan.tracked_at, True

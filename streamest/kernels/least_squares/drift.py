@@ -18,7 +18,7 @@ from streamest.kernels.runtime.memory import Floats, call
 from streamest.kernels.runtime.simd import dot, fill
 
 # A coefficient is held while the information on it is below this share of its peak,
-_STARVED = 1e-3
+_HELD_BELOW = 1e-3
 # unless the data put it five standard errors away for a whole memory and this many more rows.
 _CONTRADICTION, _PATIENCE = 25.0, 10.0
 # Below this share of its peak, it is plainly on its way there.
@@ -35,24 +35,24 @@ _MOST_PASSES = 4
 
 
 @inline
-def _hold(plan: FitPlan, state: Floats, peaks: Floats, doubts: Floats) -> None:
+def _hold(plan: FitPlan, state: Floats, peaks: Floats, contradictions: Floats) -> None:
     """Solve for the coefficients that are not held, given those that are."""
     terms, targets, factor = plan.terms, plan.targets, state + BLOCKS
     rss, energy, held = rss_of(plan, factor), energy_of(plan, factor), 0.0
     for i in range(terms - 1, -1, -1):
         row, level = row_of(plan, factor, i), factor[i] / state[MASS]
-        starved, contradicted = level < _STARVED * peaks[i], False
+        starved, contradicted = level < _HELD_BELOW * peaks[i], False
         for target in range(targets):
             values = state + (plan.guard_at + target * terms)
             free = row[terms + target] - dot(row + (i + 1), values + (i + 1), terms - 1 - i)
-            if starved and doubts[i]:
+            if starved and contradictions[i]:
                 evidence = factor[i] * (free - values[i]) ** 2 * state[RESIDUALS]
                 contradicted |= evidence > _CONTRADICTION * rss[target * (targets + 1)]
             else:
                 values[i] = free
         doubted = contradicted and factor[i] > _UNRELIABLE * energy[i]
-        doubts[i] = doubts[i] + 1.0 if doubted else 1.0 * starved
-        if doubts[i] > state[MASS] + _PATIENCE:
+        contradictions[i] = contradictions[i] + 1.0 if doubted else 1.0 * starved
+        if contradictions[i] > state[MASS] + _PATIENCE:
             peaks[i] = level  # which frees it at the next row
         held += starved
     if (held == 0.0) != (state[HELD] == 0.0):
@@ -76,7 +76,7 @@ def guard(plan: FitPlan, state: Floats) -> int:
         if level > peak and level > levels[i] and (levels[i] or not plan.ridge):
             peaks[i] = min(level, 2.0 * peak) if peak else level
         levels[i] = level
-        starved |= level < _STARVED * peak
+        starved |= level < _HELD_BELOW * peak
         floor = max(_FLOOR * peak, _UNDERFLOW)
         if 0.0 < pivots[i] < floor:
             pivots[i] = floor

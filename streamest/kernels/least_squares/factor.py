@@ -10,12 +10,12 @@ infinite one is a constraint.
 import numpy as np
 
 from streamest.kernels.least_squares.givens import (
-    centre,
     eliminate,
     eliminate_four,
+    rotate_four,
+    rotate_means,
+    rotate_one,
     row_below,
-    turn,
-    turn_four,
 )
 from streamest.kernels.least_squares.plan import FitPlan
 from streamest.kernels.runtime.compiler import inline, kernel
@@ -59,7 +59,7 @@ def back_substitute(plan: FitPlan, factor: Floats, vector: Floats, count: int) -
 
 
 @kernel
-def _is_new(plan: FitPlan, factor: Floats, i: int, pivot: float) -> bool:
+def _is_new_direction(plan: FitPlan, factor: Floats, i: int, pivot: float) -> bool:
     """Whether what is left of column i, after the earlier ones, is more than their rounding."""
     parts, energy = plan.null, energy_of(plan, factor)
     fill(parts, 0.0, i)
@@ -143,7 +143,7 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
             for target in range(1, targets):
                 for j in range(LANES):
                     fitted[target] += zs[j] * row_below(row, i, size, j)[terms + target]
-            turn_four(work, row, i, size, zs, cs, ss)
+            rotate_four(work, row, i, size, zs, cs, ss)
             row, i = row_below(row, i, size, LANES), i + LANES
             continue
         z, pivot = work[i], factor[i]
@@ -156,12 +156,12 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
                 fitted[target] += z * row[terms + target]
             variance, weight, c, s = _raise_pivot(factor + i, z, variance, weight)
             if i < plan.intercept and c > 0.25:
-                centre(work, row, low_digits(plan, factor), size, z, s)
+                rotate_means(work, row, low_digits(plan, factor), size, z, s)
             else:
-                turn(work, row, i + 1, size, z, c, s)
+                rotate_one(work, row, i + 1, size, z, c, s)
                 if i < plan.intercept:  # the old means hardly count, and nor does their rounding
                     fill(low_digits(plan, factor), 0.0, size)
-        elif _is_new(plan, factor, i, gained):
+        elif _is_new_direction(plan, factor, i, gained):
             factor[i] = gained
             for k in range(i + 1, size):
                 row[k] = work[k] / z
@@ -207,7 +207,7 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
             eliminate(work, row, i + 1, size, z)
             if i < plan.intercept:
                 eliminate(work, low_digits(plan, factor), 1, terms, z)
-        elif _is_new(plan, factor, i, z * z / (variance + leverage)):
+        elif _is_new_direction(plan, factor, i, z * z / (variance + leverage)):
             return np.inf
         gain[i] = scaled
         row, i = row_below(row, i, size, 1), i + 1

@@ -10,7 +10,9 @@ from streamest.kernels.runtime.simd import LANES, load, spread, store
 
 
 @inline
-def turn(work: Floats, row: Floats, first: int, end: int, z: float, c: float, s: float) -> None:
+def rotate_one(
+    work: Floats, row: Floats, first: int, end: int, z: float, c: float, s: float
+) -> None:
     # The lanes line up with the end, so each load of `work` meets one earlier store.
     whole = first + ((end - first) & (LANES - 1))
     for k in range(first, whole):
@@ -24,8 +26,8 @@ def turn(work: Floats, row: Floats, first: int, end: int, z: float, c: float, s:
 
 
 @inline
-def centre(work: Floats, means: Floats, low: Floats, end: int, z: float, s: float) -> None:
-    """`turn` for the intercept, whose row holds the means, in twice the precision.
+def rotate_means(work: Floats, means: Floats, low: Floats, end: int, z: float, s: float) -> None:
+    """`rotate_one` for the intercept, whose row holds the means, in twice the precision.
 
     A column far from zero, such as Unix time, then loses no digits of its spread.
     """
@@ -54,10 +56,10 @@ def row_below(row: Floats, i: int, size: int, j: int) -> Floats:
 
 
 @inline
-def turn_four(
+def rotate_four(
     work: Floats, row: Floats, i: int, size: int, z: Floats, c: Floats, s: Floats
 ) -> None:
-    """`turn` with rows i to i + 3, in the columns that follow their pivots."""
+    """`rotate_one` with rows i to i + 3, in the columns that follow their pivots."""
     whole = size - ((size - i) & (LANES - 1))
     for block in range(1, (size - i) >> 2):
         k = i + LANES * block

@@ -21,7 +21,7 @@ from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
     HELD,  # coefficients that the wind-up guard holds
     DOWNDATES,  # since the window was last factored afresh
     TRACKED,  # 0 if the tracked covariance is stale, else 1 + its updates
-    TRACKED_FREEDOM,  # the exact degrees of freedom that go with a sandwich covariance
+    TRACKED_DOF,  # the exact degrees of freedom that go with a sandwich covariance
     BLOCKS,
 ) = range(HEADER, HEADER + 14)
 

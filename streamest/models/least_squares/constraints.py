@@ -46,7 +46,8 @@ def _read(equation: str, terms: Sequence[str]) -> list[Fraction]:
     scope = Scope(columns=(), names=aliases | unknowns)
     left, right = (scope.parse(side.strip(), "rls.constraints") for side in sides)
     difference = left - right
-    for name in difference.names("column"):
+    if strangers := list(difference.names("column")):
+        name = strangers[0]
         raise UserError(f"rls.constraints: {name!r} is not a feature. {suggestion(name, terms)}")
     values = [derivative(difference, unknown).value for unknown in unknowns.values()]
     values.append((-substitute(difference, dict.fromkeys(unknowns.values(), ZERO))).value)

@@ -14,6 +14,7 @@ from streamest.kernels.runtime.compiler import routine
 from streamest.models.formulas.expressions import derivative, variable
 from streamest.models.formulas.parser import Scope
 from streamest.models.least_squares.regression import FitSettings, Regression
+from streamest.models.least_squares.simulation import evaluate, feed
 from streamest.models.model import Simulator
 from streamest.settings import read_settings
 
@@ -95,7 +96,7 @@ class NonlinearModel(Regression):
         first = registers.variables(self.parameters)
         residual = self.scope.column(self.settings.target) - self.formula
         plan = CurvePlan(**self.fields(registers, [*self.slopes, residual], self.formula))
-        points = "scales", "proposal", "candidate", "champion", "best"
+        points = "scales", "proposal", "candidate", "heat_winner", "best"
         plan.set(
             step=routine(step.step),
             review=routine(review.review),
@@ -118,9 +119,13 @@ class NonlinearModel(Regression):
         return routine(step.predict)
 
     def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
-        from streamest.models.least_squares.regression_feed import nonlinear_feed
-
-        return nonlinear_feed(self, random, keys)
+        """Each key's parameters are in the middle half of their bounds, or else are the start."""
+        truth = np.repeat(self.start[:, None], keys, axis=1)
+        for values, low, high in zip(truth, self.lower, self.upper, strict=True):
+            if np.isfinite(high - low):
+                values[:] = low + (high - low) * random.uniform(0.25, 0.75, keys)
+        known = dict(zip(self.parameters, truth, strict=True))
+        return feed(self, random, truth, lambda given: evaluate([self.formula], {**given, **known}))
 
 
 def build(

@@ -14,6 +14,7 @@ from streamest.kernels.runtime.compiler import routine
 from streamest.models.formulas.expressions import ONE, ZERO
 from streamest.models.least_squares.constraints import solve_constraints
 from streamest.models.least_squares.regression import MAX_COEFFICIENTS, FitSettings, Regression
+from streamest.models.least_squares.simulation import Values, evaluate, feed
 from streamest.models.model import Simulator
 from streamest.settings import read_settings
 
@@ -40,7 +41,7 @@ class RLSSettings(FitSettings, frozen=True, kw_only=True):
         if not targets:
             yield "target must name a column."
         for key, names in ("target", targets), ("features", features):
-            for name in (name for name, count in Counter(names).items() if count > 1):
+            for name in _repeated(names):
                 yield f"{key} names {name!r} twice."
         if self.degree < 1:
             yield f"degree must be at least 1, not {self.degree}."
@@ -57,6 +58,10 @@ class RLSSettings(FitSettings, frozen=True, kw_only=True):
 
 def listed(names: str | Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def _repeated(names: Sequence[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 class RLSModel(Regression):
@@ -76,8 +81,8 @@ class RLSModel(Regression):
         names = ["intercept", *(f"{label}_coef" for label in self.labels[1:])]
         if not settings.fit_intercept:
             del self.labels[0], self.formulas[0], names[0]
-        for label in (label for label, count in Counter(self.labels).items() if count > 1):
-            raise UserError(f"rls.features: two terms would be called {label!r}. Leave one out.")
+        if twice := _repeated(self.labels):
+            raise UserError(f"rls.features: two terms would be called {twice[0]!r}. Leave one out.")
         self.offset = ZERO
         if settings.offset is not None:
             self.offset = self.scope.parse(settings.offset, "rls.offset")
@@ -141,9 +146,16 @@ class RLSModel(Regression):
         return factor
 
     def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
-        from streamest.models.least_squares.regression_feed import linear_feed
+        """Each key has standard normal coefficients of its own, which meet the constraints."""
+        truth = random.normal(size=(len(self.readings), self.terms, keys))
+        for lead, (*row, right) in self.constraints.items():
+            truth[:, lead] += right - np.array(row) @ truth
 
-        return linear_feed(self, random, keys)
+        def signals(given: Values) -> list[np.ndarray]:
+            offset, *terms = evaluate([self.offset, *self.formulas], given)
+            return [sum(map(np.multiply, terms, coefficients), offset) for coefficients in truth]
+
+        return feed(self, random, truth.reshape(-1, keys), signals, self.settings.ar)
 
 
 def build(table: Mapping[str, Any], time: str | None, columns: Sequence[str] | None) -> RLSModel:

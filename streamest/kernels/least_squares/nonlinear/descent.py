@@ -130,8 +130,8 @@ def search(plan: CurvePlan, state: Floats) -> int:
             usable = finite(_misfit(plan, state, plan.candidate))
             if usable and rss_of(plan, plan.attempted)[0] < promise:
                 promise = rss_of(plan, plan.attempted)[0]
-                copy(plan.champion, plan.candidate, plan.terms)
+                copy(plan.heat_winner, plan.candidate, plan.terms)
         if finite(promise):
-            descend_from(plan, state, plan.champion, _STEPS_IN_HEAT)
+            descend_from(plan, state, plan.heat_winner, _STEPS_IN_HEAT)
     descend_from(plan, state, plan.best, MOST_STEPS)
     return 0

@@ -55,7 +55,7 @@ class CurvePlan(FitPlan):
     scales: Floats
     proposal: Floats
     candidate: Floats
-    champion: Floats
+    heat_winner: Floats
     best: Floats
 
 

@@ -90,26 +90,30 @@ def _steady(plan: CurvePlan, state: Floats, fresh: Floats) -> None:
 
 
 @inline
-def _learn(plan: CurvePlan, state: Floats, astray: bool) -> None:
+def _learn(plan: CurvePlan, state: Floats, out_of_domain: bool) -> None:
     terms, design, estimate = plan.terms, plan.design, state + plan.estimate_at
     if not state[COUNT]:
         settle(plan, state, plan.start)
     residual, slopes, schedule = design[terms], plan.candidate, state + plan.schedule_at
     copy(slopes, design, plan.size)
-    if plan.guard and not astray:
+    if plan.guard and not out_of_domain:
         _steady(plan, state, slopes)
-    point = plan.start if astray else estimate
+    point = plan.start if out_of_domain else estimate
     for i in range(terms):
         design[terms] += design[i] * (point[i] - estimate[terms + i])
     add_to_sums(plan, state)
     absorb(plan, state, True)
     if plan.decay != 1.0:
         schedule[DISCOUNT] += np.log(plan.decay)
-    keep(plan, state, astray)
+    keep(plan, state, out_of_domain)
     if plan.frozen:
         return
-    straight = not astray and _move(plan, state, slopes, residual)
-    if astray or (is_young(plan, state) and not straight) or state[COUNT] >= schedule[NEXT_REVIEW]:
+    straight = not out_of_domain and _move(plan, state, slopes, residual)
+    if (
+        out_of_domain
+        or (is_young(plan, state) and not straight)
+        or state[COUNT] >= schedule[NEXT_REVIEW]
+    ):
         call(plan.review, plan, state)
 
 
@@ -117,8 +121,8 @@ def step(plan: CurvePlan, state: Floats) -> int:
     """Take in the row in the registers."""
     status = _linearise(plan, _current(plan, state))
     # A row outside the formula's domain may be sound, and the parameters at fault.
-    astray = status == NOT_FINITE
-    if astray:
+    out_of_domain = status == NOT_FINITE
+    if out_of_domain:
         status = _linearise(plan, plan.start)
     if status >= NO_INPUT or not finite(plan.row[TIME]):
         return max(status, NO_INPUT)
@@ -130,10 +134,10 @@ def step(plan: CurvePlan, state: Floats) -> int:
     if plan.statistics and plan.detail >= STD:
         call(plan.forecast_std, plan, state)
     _forecast(plan, state)
-    if astray:
+    if out_of_domain:
         plan.predicted[0] = plan.predicted_std[0] = np.nan
     if status == OK and arrival != LATE:
-        _learn(plan, state, astray)
+        _learn(plan, state, out_of_domain)
     else:
         clear_residuals(plan)
     return arrival if arrival != OK else status

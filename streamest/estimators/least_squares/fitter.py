@@ -34,7 +34,7 @@ def check_sample(x: Any) -> None:
         )
 
 
-class Fit(Single):
+class Fitter(Single):
     """`names` gives each column's key in samples, which need not be text."""
 
     model: Regression

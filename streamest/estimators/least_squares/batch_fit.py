@@ -7,19 +7,19 @@ from scipy.optimize import OptimizeResult, least_squares
 
 from streamest.errors import UserError
 from streamest.estimators.core.batches import Rows
-from streamest.estimators.least_squares.fit import Fit
+from streamest.estimators.least_squares.fitter import Fitter
 from streamest.kernels.least_squares.nonlinear import step
 from streamest.kernels.least_squares.nonlinear.plan import WEIGHING
 from streamest.kernels.rows import OK, RESET
 from streamest.kernels.runtime.compiler import routine
 from streamest.models.formulas.expressions import TIME, variable
 from streamest.models.least_squares.nonlinear import NonlinearModel
-from streamest.models.least_squares.regression_feed import evaluate
+from streamest.models.least_squares.simulation import evaluate
 
 _EVALUATIONS_PER_PARAMETER = 1000
 
 
-def fit_batch(fit: Fit, given: Rows) -> np.ndarray:
+def fit_batch(fit: Fitter, given: Rows) -> np.ndarray:
     """Leave `fit` at the optimum for these rows alone, ready for more. Returns their statuses."""
     model = cast(NonlinearModel, fit.model)
     used, weights = _weigh(fit, given, model.start)
@@ -54,7 +54,7 @@ def _optimum(
     return next(np.array(result.x) for result in converged if result.cost <= least * (1 + 1e-9))
 
 
-def _weigh(fit: Fit, given: Rows, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _weigh(fit: Fitter, given: Rows, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that count in the end, and their weights, by the same rules as online."""
     fit.state[:] = 0.0
     with fit.plan.changed(frozen=True, start=point, report=routine(step.weigh)):
@@ -64,7 +64,7 @@ def _weigh(fit: Fit, given: Rows, point: np.ndarray) -> tuple[np.ndarray, np.nda
     return used, weights[used] * np.exp(discounts[used[-1:]] - discounts[used])
 
 
-def _online(fit: Fit, given: Rows) -> np.ndarray:
+def _online(fit: Fitter, given: Rows) -> np.ndarray:
     fit.state[:] = 0.0
     with fit.plan.changed(timed=False, half_life=0.0):
         fit.walk(given, "prediction", 0, learn=True)

@@ -1,7 +1,6 @@
 """Draws feeds with known coefficients from least-squares models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +8,6 @@ from streamest.kernels.program import Op
 from streamest.models.formulas.expressions import TIME, Expr, in_order, variable
 from streamest.models.least_squares.regression import Regression
 from streamest.models.model import Simulator
-
-if TYPE_CHECKING:
-    from streamest.models.least_squares.nonlinear import NonlinearModel
-    from streamest.models.least_squares.rls import RLSModel
 
 # The noise level of a model that states none.
 _USUAL_NOISE = 0.1
@@ -64,28 +59,3 @@ def feed(
         return columns
 
     return draw
-
-
-def linear_feed(model: "RLSModel", random: np.random.Generator, keys: int) -> Simulator:
-    """Each key has standard normal coefficients of its own, which meet the constraints."""
-    truth = random.normal(size=(len(model.readings), model.terms, keys))
-    for lead, (*row, right) in model.constraints.items():
-        truth[:, lead] += right - np.array(row) @ truth
-
-    def signals(given: Values) -> list[np.ndarray]:
-        offset, *terms = evaluate([model.offset, *model.formulas], given)
-        return [sum(map(np.multiply, terms, coefficients), offset) for coefficients in truth]
-
-    return feed(model, random, truth.reshape(-1, keys), signals, model.settings.ar)
-
-
-def nonlinear_feed(model: "NonlinearModel", random: np.random.Generator, keys: int) -> Simulator:
-    """Each key's parameters are in the middle half of their bounds, or else are the start."""
-    truth = np.repeat(model.start[:, None], keys, axis=1)
-    for values, low, high in zip(truth, model.lower, model.upper, strict=True):
-        if np.isfinite(high - low):
-            values[:] = low + (high - low) * random.uniform(0.25, 0.75, keys)
-    parameters = dict(zip(model.parameters, truth, strict=True))
-    return feed(
-        model, random, truth, lambda given: evaluate([model.formula], {**given, **parameters})
-    )

@@ -6,14 +6,14 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.estimators.core.batches import Rows
-from streamest.estimators.least_squares.fit import Fit
+from streamest.estimators.least_squares.fitter import Fitter
 from streamest.kernels.least_squares import noise, origins, step
 from streamest.kernels.least_squares.plan import UNIT_NOISE
 from streamest.kernels.rows import OK
 from streamest.kernels.runtime.compiler import routine
 
 
-def learn_block(fit: Fit, given: Rows, noise_cov: Any) -> np.ndarray:
+def learn_block(fit: Fitter, given: Rows, noise_cov: Any) -> np.ndarray:
     """Learn the complete rows, under their part of the covariance C. Returns the statuses."""
     from scipy.linalg import solve_triangular
 
@@ -58,7 +58,7 @@ def _checked(noise_cov: Any, count: int) -> np.ndarray:
 
 
 def _run(
-    fit: Fit, function: Any, registers: np.ndarray, designs: np.ndarray
+    fit: Fitter, function: Any, registers: np.ndarray, designs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run a routine on each row with its design. Returns the statuses and the designs after."""
     address, design = routine(function), fit.plan.array("design")
