@@ -2,10 +2,11 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -24,15 +25,32 @@ class TimeSpec:
     timezone: str | None = None
 
 
+class Degrees(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How a column of plain numbers holds a latitude or a longitude."""
+
+    scale: float = 1.0  # degrees per unit, such as 1e-7
+    minutes: bool = False  # 4129.997 is 41 degrees and 29.997 minutes
+    hemisphere: str | None = None  # the column that holds N, S, E or W
+
+
 @dataclass(frozen=True)
 class Request:
     """The columns that a job reads, under the job's own names for them."""
 
     numbers: tuple[str, ...]
-    key: str | None = None
+    key: Any = None  # a column, or a tuple of them
     time: TimeSpec | None = None
     keep: tuple[str, ...] = ()
     sparse: frozenset[str] = frozenset()  # numbers that are null only if absent, and NaN if bad
+    degrees: Mapping[str, Degrees] = field(default_factory=dict)  # by name, among `numbers`
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return (self.key,) if isinstance(self.key, str) else self.key or ()
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        return self.time.columns if self.time else ()
 
 
 @dataclass(frozen=True)
@@ -74,7 +92,7 @@ class Batch:
     """Readable rows in input order. Every frame and series has one entry per row."""
 
     numbers: pl.DataFrame  # Float64 columns of `Request.numbers`; null, NaN and ±inf are missing
-    keys: pl.Series | None  # String, never null
+    keys: pl.Series | None  # String, never null; several key columns give one text
     times: pl.Series | None  # Datetime for timestamps, Float64 for plain numbers; never null
     copied: pl.DataFrame  # the key, time and keep columns, as the output repeats them
     rejects: list[Reject]

@@ -18,6 +18,7 @@ from streamest_connectors.batch import (
     RowOrigin,
 )
 from streamest_connectors.errors import UserError
+from streamest_connectors.parsing.keys import read_keys
 from streamest_connectors.parsing.names import copied_names, requested_names
 from streamest_connectors.parsing.numbers import NumberReader
 from streamest_connectors.parsing.screening import surely_lacks
@@ -86,7 +87,7 @@ class Converter:
     def convert(self, cells: Cells, position: Position, survey: Survey | None = None) -> Batch:
         """Rows that cannot be used become rejects. The position gains what is settled so far."""
         frame = self._stripped(cells.frame)
-        keys, faults = self._keys(frame)
+        keys, faults = read_keys(frame, self._request.key_columns)
         times = None
         if self._times:
             times, unread = self._times.read(frame, keys, survey or (lambda: [frame]))
@@ -125,29 +126,14 @@ class Converter:
 
     def _stripped(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with no spaces around its key and time, and no categories to interpret."""
-        times = self._request.time.columns if self._request.time else ()
+        times = self._request.time_columns
         columns = []
         for column in frame.get_columns():
             name = column.name
             if column.dtype in (pl.Categorical, pl.Enum) and name in times + self._request.numbers:
                 column = column.cast(pl.String)
-            is_label = column.dtype == pl.String and (name in times or name == self._request.key)
+            is_label = column.dtype == pl.String and name in times + self._request.key_columns
             if is_label and not surely_lacks(column, r"^\s|\s$"):
                 column = column.str.strip_chars()
             columns.append(column)
         return frame_of(columns, frame.height)
-
-    def _keys(self, frame: pl.DataFrame) -> tuple[pl.Series | None, dict[int, str]]:
-        name = self._request.key
-        if name is None:
-            return None, {}
-        column = frame[name]
-        if column.dtype.is_nested() or column.dtype == pl.Object:
-            raise UserError(f"The key column '{name}' holds {column.dtype}, not names or numbers.")
-        if column.dtype.is_float():  # pandas makes floats of whole numbers once one is missing
-            keys = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        else:
-            keys = column.cast(pl.String, strict=False)
-        absent = keys.eq_missing("")
-        rows = (absent | keys.is_null()).arg_true() if keys.has_nulls() or absent.any() else ()
-        return keys, dict.fromkeys(rows, f"the key '{name}' is missing")

@@ -21,13 +21,12 @@ def plain(name: str) -> str:
 
 def copied_names(request: Request) -> list[str]:
     """The columns that the output repeats."""
-    key = () if request.key is None else (request.key,)
-    time = request.time.columns if request.time else ()
-    return list(dict.fromkeys((*key, *time, *request.keep)))
+    return list(dict.fromkeys((*request.key_columns, *request.time_columns, *request.keep)))
 
 
 def requested_names(request: Request) -> list[str]:
-    return list(dict.fromkeys((*copied_names(request), *request.numbers)))
+    hemispheres = [form.hemisphere for form in request.degrees.values() if form.hemisphere]
+    return list(dict.fromkeys((*copied_names(request), *request.numbers, *hemispheres)))
 
 
 def matches(name: str, available: Sequence[str]) -> list[int]:

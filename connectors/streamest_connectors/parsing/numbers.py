@@ -18,6 +18,17 @@ _OTHER = {".": ",", ",": "."}
 _SPACER = "[ '\u2019\u00a0\u202f\u2009]"
 
 
+def without_mark(number: float) -> str:
+    """Text that reads as exactly this number, whatever the column's decimal mark.
+
+    >>> without_mark(21.375)
+    '21375e-3'
+    """
+    digits, _, exponent = str(number).partition("e")
+    whole, point, fraction = digits.partition(".")
+    return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}" if point else str(number)
+
+
 def _written_with(mark: str) -> str:
     """A pattern for numbers whose decimal mark is `mark`."""
     whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{_OTHER[mark]}]|{_SPACER})[0-9]{{3}})+)"
@@ -87,7 +98,10 @@ class NumberReader:
         elif column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
             values = column.cast(pl.Float64)
         else:
-            raise UserError(f"The column '{column.name}' holds {column.dtype}, not numbers.")
+            advice = " Name it as the time." if column.dtype.is_temporal() else ""
+            raise UserError(
+                f"The column '{column.name}' holds {column.dtype}, not numbers.{advice}"
+            )
         for marker in self._values:
             stored = (
                 pl.Series([marker], dtype=pl.Float32)[0] if column.dtype == pl.Float32 else marker
