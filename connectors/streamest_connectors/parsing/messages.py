@@ -66,7 +66,16 @@ def message_cells(
     origin: Origin,
     extra: Mapping[str, pl.Series] | None = None,
 ) -> Cells:
-    messages, faults = _parse_all(payloads, b'"NaN"' if request.sparse else b"null")
+    return object_cells(*parse_json(payloads, bool(request.sparse)), request, origin, extra)
+
+
+def object_cells(
+    messages: list[dict[str, Any]],
+    faults: dict[int, str],
+    request: Request,
+    origin: Origin,
+    extra: Mapping[str, pl.Series] | None = None,
+) -> Cells:
     copied = copied_names(request)
     columns = []
     for name in requested_names(request):
@@ -91,9 +100,13 @@ def message_cells(
 
 
 def field_names(payloads: Iterable[bytes | None]) -> list[str]:
+    return object_fields(parse_json(list(payloads))[0])
+
+
+def object_fields(messages: Iterable[dict[str, Any]]) -> list[str]:
     """The dotted name of every value in the messages, in order of appearance."""
     names: dict[str, None] = {}
-    for message in _parse_all(list(payloads))[0]:
+    for message in messages:
         for name in _leaves(message, ""):
             names[name] = None
             if len(names) == MAX_COLUMNS:
@@ -109,11 +122,11 @@ def _leaves(value: Any, name: str) -> Iterator[str]:
         yield name
 
 
-def _parse_all(
-    payloads: Sequence[bytes | None], nan: bytes = b"null"
+def parse_json(
+    payloads: Sequence[bytes | None], keep_nan: bool = False
 ) -> tuple[list[dict[str, Any]], dict[int, str]]:
     """One object per payload. It is empty where the payload has a fault."""
-    messages, faults = [], {}
+    messages, faults, nan = [], {}, b'"NaN"' if keep_nan else b"null"
     for row, payload in enumerate(payloads):
         try:
             messages.append(_parse(payload, nan))
