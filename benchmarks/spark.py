@@ -124,7 +124,7 @@ def stream(spark, folder: Path) -> None:
     report("stream, a micro-batch with few rows and keys", empty, "s")
     report("  and for each row", 1e6 * (busy - empty) / STREAM_ROWS, "µs")
     report("  and for each stored key", 1e6 * (laden - empty) / STORED_KEYS, "µs")
-    report("  the state of a key", 8 * load_job(JOB).plan().model.width, "bytes")
+    report("  the state of a key", 8 * load_job(JOB).prepare().model.width, "bytes")
 
 
 def run() -> None:

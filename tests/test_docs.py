@@ -34,7 +34,7 @@ def test_every_model_builds():
     jobs = [table for table in tables if {"kalman", "rls", "nonlinear"} & table.keys()]
     assert len(jobs) >= 8
     for job in jobs:
-        assert load_job(job, with_places=False).plan().model.states
+        assert load_job(job, with_places=False).prepare().model.states
 
 
 def test_the_tutorial(tmp_path):

@@ -44,7 +44,7 @@ class _Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except Exception as error:
-            if isinstance(error, UserError | UserError):
+            if isinstance(error, UserError):
                 for problem in str(error).splitlines():
                     logs.log.error("%s", problem)
                 ctx.exit(2)

@@ -49,7 +49,7 @@ def command(
 
     loaded = load_job(job, input=input, output=output)
     with (
-        console.watched(quiet, loaded.places.output.path == "-") as tally,
+        console.watched(quiet, loaded.output.options.path == "-") as tally,
         console.stop_on_signal(tally) as stop,
         contextlib.ExitStack() as extras,
     ):

@@ -16,5 +16,5 @@ def command(job: str, input: str | None, output: str | None, restart: bool, quie
     from streamest.pipeline.run.smooth import smooth_job
 
     loaded = load_job(job, input=input, output=output)
-    with console.watched(quiet, loaded.places.output.path == "-") as tally:
+    with console.watched(quiet, loaded.output.options.path == "-") as tally:
         smooth_job(loaded, tally, restart=restart)

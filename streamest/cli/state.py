@@ -15,8 +15,8 @@ def command(
     """Print each key's committed estimate, even while the job runs."""
     from streamest.cli import console
     from streamest.pipeline.job.job import load_job
+    from streamest.pipeline.run.stored import current_estimates
     from streamest.pipeline.sinks.encoding import encode_table
-    from streamest.pipeline.state.stored import current_estimates
 
     console.show_notices()
     table = current_estimates(load_job(job, input=input, output=output), keys)

@@ -6,7 +6,6 @@ files for a second pass.
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import polars as pl
 from streamest.errors import UserError, suggestion
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.monitoring.tally import Tally
-from streamest.pipeline.run.sources import open_feed, plan_for
+from streamest.pipeline.run.runner import Runner
 from streamest.report.innovations import Autocorrelation, Consistency
 from streamest.report.replay import Replay, in_enough_detail
 from streamest.report.scales import view_of
@@ -53,9 +52,9 @@ def gather(job: Job, tally: Tally, chosen: Sequence[str] = (), rows: int | None 
     job = in_enough_detail(job)
     with tempfile.TemporaryDirectory(prefix="streamest-report-") as folder:
         store = _Store(Path(folder))
-        with closing(open_feed(job)) as feed:
-            replay = Replay(plan_for(job, feed), tally)
-            for table in replay.tables(feed, rows):
+        with Runner(job, tally) as runner:
+            replay = Replay(runner)
+            for table in replay.tables(rows):
                 store.add(table)
         store.flush()
         if not store.files:

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
@@ -49,10 +48,7 @@ def page_of(findings: Findings) -> bytes:
 
 def _source(findings: Findings) -> str:
     """The input's name, without its folder or host, since reports get passed around."""
-    places = findings.job.places
-    if places.input_topics:
-        return ", ".join(places.input_topics.topics)
-    return Path(places.input.path).name if places.input and places.input.path != "-" else "stdin"
+    return findings.job.input.name if findings.job.input else ""
 
 
 def _figure(value: float | None) -> str:

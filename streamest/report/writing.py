@@ -20,7 +20,7 @@ _MARKS = (f'"generator" content="{canvas.SIGNATURE}"', f"Software\0{canvas.SIGNA
 
 def default_path(job: Job, figure: str | None) -> Path:
     """Beside the job's output if that is a file, and else beside the job."""
-    beside = (*job.places.output_files, job.path or Path("job"))[0]
+    beside = (*job.output.files[:1], job.path or Path("job"))[0]
     return beside.with_suffix(f".{figure}.png" if figure else ".report.html")
 
 
@@ -38,7 +38,7 @@ def write_report(
     is_page = path.suffix.lower() in (".html", ".htm")
     if path.suffix.lower() != ".png" and (figure or not is_page):
         raise UserError(f"End the name {path} in .html for the page, or .png for one figure.")
-    if figure == "tracks" and Subjects(job.plan().model).plane is None:
+    if figure == "tracks" and Subjects(job.prepare().model).plane is None:
         raise UserError("Tracks need a position: lat and lon, or states called x and y.")
     refuse_to_replace_input(job, [path])
     if path.exists() and not replace and not _is_report(path):

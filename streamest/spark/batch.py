@@ -19,7 +19,9 @@ def smooth(rows: DataFrame, task: Task) -> DataFrame:
     # A model that cannot smooth says so now.
     nothing = without_rows(rows)
     task.apply(
-        partial(smooth_keyed, task.plan.new_bank()), nothing, task.read(nothing, task.converter())
+        partial(smooth_keyed, task.prepared.new_bank()),
+        nothing,
+        task.read(nothing, task.converter()),
     )
     return arranged(rows, task, key_by_key=True).mapInArrow(
         partial(_smooth, task), task.output_schema
@@ -37,7 +39,7 @@ def arranged(rows: DataFrame, task: Task, key_by_key: bool = False) -> DataFrame
 def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     # Only in order of time does one key's clock show that another has expired.
     bank, converter = (
-        task.plan.new_bank(sweep=not task.plan.job.settings.order_by),
+        task.prepared.new_bank(sweep=not task.prepared.job.settings.order_by),
         task.converter(),
     )
     for chunk in chunks(batches, task.chunk_rows):
@@ -45,7 +47,7 @@ def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
 
 
 def _smooth(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    bank, converter = task.plan.new_bank(), task.converter()
+    bank, converter = task.prepared.new_bank(), task.converter()
     for table in _whole_keys(chunks(batches, task.chunk_rows), task.key):
         smoothed = task.apply(partial(smooth_keyed, bank), table, task.read(table, converter))
         yield from smoothed.to_batches(task.chunk_rows)

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 
 from streamest.errors import UserError
 from streamest.pipeline.job.job import Job, PreparedJob, listed
-from streamest.spark.task import INSTANT, SAMPLE_ROWS, Task, as_user_error
+from streamest.spark.task import INSTANT, SAMPLE_ROWS, Task
 from streamest_connectors.parsing.names import as_hinted, locate
 
 # Unicode's white space, which every source strips from a key or a time.
@@ -34,11 +34,10 @@ def select(dataframe: DataFrame, job: Job, reasons: bool) -> tuple[DataFrame, Ta
         for nested in _fields(field.name, plain[place], field.dataType)
     ]
     available = [name for name, _, _ in fields]
-    plan = job.plan(as_hinted(available, job.plan().input_columns))
-    with as_user_error():
-        places = locate([*plan.input_columns, *order_by], available, "The DataFrame")
+    prepared = job.prepare(as_hinted(available, job.prepare().input_columns))
+    places = locate([*prepared.input_columns, *order_by], available, "The DataFrame")
     aliases = {name: f"c{number}" for number, name in enumerate(places)}
-    rows = plain.select(*(_tidied(plan, name, *fields[places[name]][1:]) for name in places))
+    rows = plain.select(*(_tidied(prepared, name, *fields[places[name]][1:]) for name in places))
     rows = rows.toDF(*aliases.values())
 
     kinds = {name: rows.schema[alias].dataType for name, alias in aliases.items()}
@@ -53,11 +52,11 @@ def select(dataframe: DataFrame, job: Job, reasons: bool) -> tuple[DataFrame, Ta
     parsed = bool(len(time) > 1 or job.settings.time_format or texts.intersection(time))
     order = [
         INSTANT if parsed and name in time else aliases[name]
-        for name in (*order_by, *time, *plan.request.numbers, *plan.request.keep)
+        for name in (*order_by, *time, *prepared.request.numbers, *prepared.request.keep)
         if isinstance(kinds[name], _SORTABLE)
     ]
-    task = Task(plan, aliases, rows.schema, tuple(dict.fromkeys(order)), reasons)
-    task = _settled(task, rows, texts.intersection([*time, *plan.request.numbers]))
+    task = Task(prepared, aliases, rows.schema, tuple(dict.fromkeys(order)), reasons)
+    task = _settled(task, rows, texts.intersection([*time, *prepared.request.numbers]))
     # Whatever is wrong with the columns' types shows now, and not later in an executor's log.
     task.read(without_rows(rows), task.converter())
     if parsed:
@@ -81,12 +80,12 @@ def _fields(
         yield from _fields(f"{name}.{field.name}", column.getField(field.name), field.dataType)
 
 
-def _tidied(plan: PreparedJob, name: str, column: Column, kind: types.DataType) -> Column:
+def _tidied(prepared: PreparedJob, name: str, column: Column, kind: types.DataType) -> Column:
     """Text without a collation or padding, so that Spark and the bank agree on what is one key."""
     if not isinstance(kind, types.StringType | types.CharType | types.VarcharType):
         return column
     text = column.cast("string")
-    is_label = name == plan.request.key or name in plan.job.time_columns
+    is_label = name == prepared.request.key or name in prepared.job.time_columns
     return functions.btrim(text, functions.lit(_SPACES)) if is_label else text
 
 
@@ -97,6 +96,6 @@ def _settled(task: Task, rows: DataFrame, texts: set[str]) -> Task:
         learned = task.check_start(rows.limit(SAMPLE_ROWS).toArrow())
     settled = {"order": None} | learned
     settled["marks"] = dict.fromkeys(texts, learned.get("mark", ".")) | learned.get("marks", {})
-    if texts.intersection(task.plan.job.time_columns):
-        settled.setdefault("kind", "number" if task.plan.job.settings.time_unit else "date")
+    if texts.intersection(task.prepared.job.time_columns):
+        settled.setdefault("kind", "number" if task.prepared.job.settings.time_unit else "date")
     return replace(task, settled=settled)

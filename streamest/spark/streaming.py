@@ -19,7 +19,7 @@ from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 from streamest.errors import UserError
 from streamest.estimators.core.bank import Snapshot, StateBank
 from streamest.kernels.rows import SWEEP_SAMPLES, TIME
-from streamest.pipeline.sinks.base import check_identity
+from streamest.pipeline.state.progress import check_identity
 from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot
 from streamest.spark.task import SAMPLE_ROWS, Task, chunks
 
@@ -33,8 +33,8 @@ _BYTES_PER_ROW = 2048
 
 
 def estimate(rows: DataFrame, task: Task, buckets: int) -> DataFrame:
-    identity = task.plan.identity() | {"buckets": str(buckets)}
-    identity["order_by"] = str(task.plan.job.settings.order_by)
+    identity = task.prepared.identity() | {"buckets": str(buckets)}
+    identity["order_by"] = str(task.prepared.job.settings.order_by)
     bucket = functions.lit(0)
     if task.key is not None:
         bucket = functions.pmod(functions.xxhash64(task.key), functions.lit(buckets))
@@ -84,7 +84,7 @@ def _advance(
             state.update((msgspec.json.encode(identity), None))
         return
 
-    bank = task.plan.new_bank(sweep=False)
+    bank = task.prepared.new_bank(sweep=False)
     if state.exists:
         bank.restore(decode_snapshot(state.get[1]))
     # The witness has judged whether plain numbers are times, so no later one can stop the query.

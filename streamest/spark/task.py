@@ -1,6 +1,5 @@
 """What an executor does with a job's rows: from Arrow to the bank, and back."""
 
-import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -17,8 +16,8 @@ from streamest.estimators.core.bank import StateBank
 from streamest.estimators.core.batches import Estimates
 from streamest.pipeline.job.job import PreparedJob, listed
 from streamest.pipeline.monitoring.tally import StartCheck, counted
+from streamest.pipeline.rows import beside, output_rows
 from streamest.pipeline.run.estimate import with_gaps
-from streamest.pipeline.run.rows import beside, output_rows
 from streamest_connectors.batch import Batch, Request
 from streamest_connectors.parsing.conversion import Cells, Converter
 from streamest_connectors.parsing.frames import FrameOrigin
@@ -34,14 +33,6 @@ _LEAST_ROWS_PER_CHUNK = 1000
 Method = Callable[[pl.DataFrame, pl.Series | None, pl.Series | None], Estimates]
 
 
-@contextlib.contextmanager
-def as_user_error() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(*str(error).splitlines()) from error
-
-
 def to_polars(table: pa.Table) -> pl.DataFrame:
     """Timestamps become UTC, whatever the session's time zone."""
     columns = [
@@ -53,7 +44,7 @@ def to_polars(table: pa.Table) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Task:
-    plan: PreparedJob
+    prepared: PreparedJob
     aliases: dict[str, str]  # from the job's name for each column to its name in Spark
     schema: types.StructType  # of those columns
     order: tuple[str, ...]  # what the rows of a key are sorted by, with nulls last
@@ -62,40 +53,40 @@ class Task:
 
     @property
     def key(self) -> str | None:
-        return None if self.plan.request.key is None else self.aliases[self.plan.request.key]
+        return (
+            None if self.prepared.request.key is None else self.aliases[self.prepared.request.key]
+        )
 
     @cached_property
     def chunk_rows(self) -> int:
-        widest = max(self.plan.model.width, len(self.output_names))
+        widest = max(self.prepared.model.width, len(self.output_names))
         return max(_LEAST_ROWS_PER_CHUNK, _CELLS_PER_CHUNK // widest)
 
     @cached_property
     def output_names(self) -> list[str]:
-        estimates = self.plan.model.output_names(self.plan.job.settings.detail)
+        estimates = self.prepared.model.output_names(self.prepared.job.settings.detail)
         if self.reasons and "reason" in estimates:
             raise UserError("Two output columns would be called 'reason'. Rename the state.")
-        parts = self.plan.copied_columns, estimates + ["reason"] * self.reasons
+        parts = self.prepared.copied_columns, estimates + ["reason"] * self.reasons
         return beside(*(pl.DataFrame(schema=names) for names in parts)).columns
 
     @cached_property
     def output_schema(self) -> types.StructType:
         """Under plain names, for `output_names` to replace."""
-        copied = [self.schema[self.aliases[name]].dataType for name in self.plan.copied_columns]
+        copied = [self.schema[self.aliases[name]].dataType for name in self.prepared.copied_columns]
         text, numbers = types.StringType(), len(self.output_names) - len(copied) - 1 - self.reasons
         kinds = [*copied, text, *[types.DoubleType()] * numbers, *[text] * self.reasons]
         return types.StructType([types.StructField(f"c{n}", kind) for n, kind in enumerate(kinds)])
 
     def converter(self, request: Request | None = None) -> Converter:
         # Kept columns go around polars, so they may be of any type.
-        request = request or replace(self.plan.request, keep=())
-        with as_user_error():
-            return Converter(
-                request, self.plan.job.missing, settled=self.settled | {"unordered": True}
-            )
+        request = request or replace(self.prepared.request, keep=())
+        return Converter(
+            request, self.prepared.job.missing, settled=self.settled | {"unordered": True}
+        )
 
     def read(self, table: pa.Table, converter: Converter) -> Batch:
-        with as_user_error():
-            return converter.convert(self._cells(table), {})
+        return converter.convert(self._cells(table), {})
 
     def apply(self, method: Method, table: pa.Table, batch: Batch) -> pa.Table:
         """One row of output for each row of a sorted table, which was read as `batch`."""
@@ -113,7 +104,7 @@ class Task:
         elif gaps:
             first = rows.rejects[0].reason
             warnings.warn(f"{counted(len(gaps), 'row')} rejected. The first: {first}", stacklevel=1)
-        copied = [table[self.aliases[name]] for name in self.plan.copied_columns]
+        copied = [table[self.aliases[name]] for name in self.prepared.copied_columns]
         made = [
             column.to_arrow().cast(pa.string() if column.dtype == pl.String else pa.float64())
             for column in estimates
@@ -122,13 +113,10 @@ class Task:
 
     def with_instants(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Each batch with the column `INSTANT`: integers in the order of the rows' times."""
-        converter = self.converter(Request((), time=self.plan.request.time))
+        converter = self.converter(Request((), time=self.prepared.request.time))
         for given in batches:
-            frame = self._frame(pa.table(given), self.plan.job.time_columns)
-            with as_user_error():
-                batch = converter.convert(
-                    Cells(frame, np.arange(len(frame)), FrameOrigin(frame)), {}
-                )
+            frame = self._frame(pa.table(given), self.prepared.job.time_columns)
+            batch = converter.convert(Cells(frame, np.arange(len(frame)), FrameOrigin(frame)), {})
             assert batch.times is not None
             unread = np.zeros(len(frame), bool)
             unread[[reject.where["row"] for reject in batch.rejects]] = True
@@ -145,13 +133,12 @@ class Task:
         """Refuse a job whose first rows are mostly useless. Returns how they are written."""
         converter = self.converter()
         if not self.settled:
-            with as_user_error():
-                converter.settle(self._cells(sample), None)
+            converter.settle(self._cells(sample), None)
         batch = self.read(sample, converter)
-        check = StartCheck(self.plan.model.readings, self.plan.job.settings.check_start)
+        check = StartCheck(self.prepared.model.readings, self.prepared.job.settings.check_start)
         # The sample is not sorted, so each row stands alone, lest it count as late.
         keys = pl.int_range(batch.height, eager=True)
-        bank = StateBank(self.plan.model, "prediction")
+        bank = StateBank(self.prepared.model, "prediction")
         check.saw_rows(output_rows(batch, bank.filter(batch.numbers, keys, batch.times)))
         if not more_to_come:
             check.judge()
@@ -159,7 +146,7 @@ class Task:
 
     def _cells(self, table: pa.Table) -> Cells:
         """A row that lacks a value of `order_by` has no place, so it is no row."""
-        request, job = self.plan.request, self.plan.job
+        request, job = self.prepared.request, self.prepared.job
         frame = self._frame(table, [*listed(request.key), *job.time_columns, *request.numbers])
         faults = {
             row: f"'{name}', which orders the rows, is missing"

@@ -13,7 +13,8 @@ from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartitio
 from kafka.structs import ConsumerGroupMetadata
 
 from streamest.errors import UserError
-from streamest_connectors.kafka.client import Outage, connect
+from streamest_connectors.base import Outage
+from streamest_connectors.kafka.client import connect
 from streamest_connectors.kafka.options import KafkaOptions
 from tests.kafka.rig import Rig
 from tests.pipeline.jobs import wait_for

@@ -17,9 +17,8 @@ import sys
 import time
 
 from streamest.cli import main
-from streamest.pipeline.run import runner, sources
-from streamest.pipeline.state import banks
-from streamest_connectors.kafka.client import Outage
+from streamest.pipeline.run import banks, runner
+from streamest_connectors.base import Outage
 
 commits = 0
 
@@ -47,8 +46,8 @@ def with_faults(faults, name, step):
     return wrapped
 
 
-def faulty_sink(faults, open_sink, *arguments, **options):
-    sink = open_sink(*arguments, **options)
+def faulty_sink(self, faults, open_sink, **options):
+    sink = open_sink(self, **options)
     sink.commit_interval = 0
     for name in ("write", "write_state", "flush", "write_position", "publish"):
         setattr(sink, name, with_faults(faults, name, getattr(sink, name)))
@@ -58,10 +57,12 @@ def faulty_sink(faults, open_sink, *arguments, **options):
 
 
 if __name__ == "__main__":
-    runner.open_sink = functools.partial(faulty_sink, json.loads(sys.argv[1]), runner.open_sink)
-    sources._MOST_BYTES_PER_BLOCK = sources._MOST_BYTES_PER_TRANSACTION = 4096
+    runner.Runner.open_sink = functools.partialmethod(
+        faulty_sink, json.loads(sys.argv[1]), runner.Runner.open_sink
+    )
+    runner._MOST_BYTES_PER_BLOCK = 4096
     if "seconds_per_row" not in sys.argv[1]:
-        sources._MOST_ROWS_PER_POLL = 150
+        runner._MOST_ROWS_PER_POLL = 150
     banks._SMALL_LOG = 20  # so that the log of states is often written afresh
     banks._FLOATS_PER_PIECE = 100
     main(sys.argv[2:])

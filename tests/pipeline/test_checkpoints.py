@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from streamest.estimators.core.bank import Snapshot
 from streamest.pipeline.job.job import load_job
+from streamest.pipeline.run.stored import current_estimates
 from streamest.pipeline.state.snapshots import DamagedState, decode_snapshot, encode_snapshot, seal
-from streamest.pipeline.state.stored import current_estimates
 from tests.pipeline.jobs import (
     STEPS,
     TRACKING,

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 PROGRAM = """
-from streamest.kernels.compiler import entry, on_compile
+from streamest.kernels.runtime.compiler import entry, on_compile
 
 def twice(value: int) -> int:
     return 2 * value

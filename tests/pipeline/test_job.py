@@ -38,7 +38,7 @@ def test_a_job_reads_the_same_however_it_is_saved(tmp_path, encoding, line_end):
     text = TEXT.replace('"id"', '"Gerät °"').replace("\n", line_end)
     (tmp_path / "job.toml").write_bytes(text.encode(encoding))
     job = load_job(tmp_path / "job.toml")
-    assert job.places.input.path == str(tmp_path / "in.csv")
+    assert job.input.options.path == str(tmp_path / "in.csv")
     assert (job.settings.key, job.model_table["drift"]) == ("Gerät °", 0.5)
 
 
@@ -105,7 +105,7 @@ def test_a_password_shows_nowhere(tmp_path):
     assert "hunter2" not in problems(write_job(tmp_path, input="kafka://me:hunter2@127.0.0.1/t"))
     login = {"sasl": "PLAIN", "username": "me", "password": "hunter2"}
     job = load_job(write_job(tmp_path, kafka=login))
-    assert "hunter2" not in f"{job} {job.plan().identity()}"
+    assert "hunter2" not in f"{job} {job.prepare().identity()}"
 
 
 def test_paths_on_the_command_line_start_from_the_current_folder(job, tmp_path, monkeypatch):
@@ -117,7 +117,7 @@ def test_paths_on_the_command_line_start_from_the_current_folder(job, tmp_path, 
 
 def test_a_job_survives_pickling(job):
     loaded = load_job(job)
-    assert pickle.loads(pickle.dumps(loaded)).plan().identity() == loaded.plan().identity()
+    assert pickle.loads(pickle.dumps(loaded)).prepare().identity() == loaded.prepare().identity()
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_monstrous_job_is_refused(tmp_path, text):
 
 def loads_or_is_refused(source):
     try:
-        assert load_job(source).plan().identity()["model"]
+        assert load_job(source).prepare().identity()["model"]
     except UserError as error:
         assert error.problems
 

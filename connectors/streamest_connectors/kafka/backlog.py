@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Mapping
 
-from streamest_connectors.kafka.client import Client, Message, Outage, Partition, Reader
+from streamest_connectors.base import Outage
+from streamest_connectors.kafka.client import Client, Message, Partition, Reader
 
 log = logging.getLogger(__name__)
 

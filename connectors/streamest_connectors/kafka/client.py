@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
+from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.options import KafkaOptions
 
@@ -49,16 +50,8 @@ _REMEDIES = {
 }
 
 
-class Outage(ConnectionError):
-    """A request failed or timed out, and whether it took effect is unknown."""
-
-
 class Fenced(Outage):
     """The broker no longer accepts this producer."""
-
-
-class Reassigned(Exception):
-    """The consumer group is sharing out the partitions anew."""
 
 
 class Topic(NamedTuple):

@@ -9,10 +9,11 @@ from typing import Any
 
 import polars as pl
 
+from streamest_connectors.base import Codec
 from streamest_connectors.batch import Batch, Reject, Request, RowOrigin
+from streamest_connectors.codecs.decoder import MessageDecoder
 from streamest_connectors.kafka.client import Message
 from streamest_connectors.kafka.options import MESSAGE_KEY, MESSAGE_TIMESTAMP
-from streamest_connectors.parsing.messages import MessageDecoder
 from streamest_connectors.parsing.names import requested_names
 
 # Well under a broker's default limit of 1 MiB, since the output repeats parts of the message.
@@ -43,11 +44,12 @@ class PartitionDecoder:
         missing: Sequence[str | float],
         settled: dict[str, Any] | None,
         needs_keys: bool,
+        codec: Codec,
     ) -> None:
         self._partition, self._needs_keys = partition, needs_keys
         self._names = requested_names(request)
-        self._decoder = MessageDecoder(request, missing, settled)
-        self._clock = MessageDecoder(replace(request, numbers=(), keep=()), missing, settled)
+        self._decoder = MessageDecoder(request, missing, settled, codec)
+        self._clock = MessageDecoder(replace(request, numbers=(), keep=()), missing, settled, codec)
 
     def decode(
         self, topics: Sequence[str], messages: Sequence[Message]

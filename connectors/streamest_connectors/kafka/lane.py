@@ -38,8 +38,8 @@ class Lane:
         if self._guard and batch.keys is not None:
             self._guard.check(self.number, batch.keys.to_list(), message_keys)
         position = batch.position | {"offsets": self._given, "topics": dict(self._topics)}
-        keys = pl.Series(message_keys, dtype=pl.Binary)
-        return Part(self.number, replace(batch, position=position), keys)
+        metadata = pl.Series("key", message_keys, pl.Binary).to_frame()
+        return Part(self.number, replace(batch, position=position), metadata)
 
     def _offsets(self) -> dict[str, int]:
         return {at[0]: self._backlog.position(at) for at in self._partitions}

@@ -19,6 +19,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
+from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
@@ -26,7 +27,6 @@ from streamest_connectors.kafka.client import (
     REQUEST_SECONDS,
     Edge,
     Message,
-    Outage,
     Partition,
     Record,
     Topic,

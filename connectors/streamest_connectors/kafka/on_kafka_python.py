@@ -21,6 +21,7 @@ from kafka import (
 from kafka.admin import ConfigResource
 from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 
+from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
@@ -28,7 +29,6 @@ from streamest_connectors.kafka.client import (
     REQUEST_SECONDS,
     Edge,
     Message,
-    Outage,
     Partition,
     Record,
     Topic,

@@ -1,12 +1,15 @@
 """Where a topic is, and how to log in."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 
+from streamest_connectors.base import Connection
 from streamest_connectors.errors import UserError
 
 SCHEME = "kafka://"
@@ -19,9 +22,10 @@ _SERVER = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?"
 _URL = re.compile(rf"{SCHEME}({_SERVER}(?:,{_SERVER})*)/({_NAME}(?:,{_NAME})*)", re.ASCII)
 
 
-class KafkaOptions(msgspec.Struct, frozen=True):
+class KafkaOptions(Connection, frozen=True):
     """A job's `[kafka]` table."""
 
+    table: ClassVar[str] = "kafka"
     client: Literal["kafka-python", "confluent"] = "kafka-python"
     group: Annotated[str, msgspec.Meta(pattern=rf"\A{_NAME}\Z")] | None = None
     timeout: Annotated[float, msgspec.Meta(ge=1, le=300)] = 10.0
@@ -45,11 +49,20 @@ class KafkaOptions(msgspec.Struct, frozen=True):
         transport = "SSL" if self.tls or implied else "PLAINTEXT"
         return f"SASL_{transport}" if self.sasl else transport
 
-    def problems(self) -> list[str]:
+    def checked(self, folder: Path) -> Self:
         login = {"sasl": self.sasl, "username": self.username, "password": self.password}
-        if not any(login.values()):
-            return []
-        return [f"A SASL login also needs 'kafka.{key}'." for key in login if not login[key]]
+        lacking = [key for key in login if not login[key]] if any(login.values()) else []
+        problems = [f"A SASL login also needs 'kafka.{key}'." for key in lacking]
+        named = {key: getattr(self, key) for key in ("ca_file", "cert_file", "key_file")}
+        files = {key: str(folder / name) for key, name in named.items() if name}
+        problems += [
+            f"'kafka.{key}' names {path}, which is not a file."
+            for key, path in files.items()
+            if not os.path.isfile(path)  # noqa: PTH113, as Path raises on a long name
+        ]
+        if problems:
+            raise UserError(*problems)
+        return msgspec.structs.replace(self, **files)
 
     def redact(self, text: str) -> str:
         for secret in filter(None, (self.password, self.key_password)):

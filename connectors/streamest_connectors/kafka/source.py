@@ -3,12 +3,15 @@
 import contextlib
 import time
 from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
-from streamest_connectors.base import Part, Resume
+from streamest_connectors.base import Input, Outage, Pace, Part, Resume, Source
 from streamest_connectors.batch import Request
 from streamest_connectors.errors import UserError
+from streamest_connectors.files.options import InputOptions
 from streamest_connectors.kafka.backlog import Backlog
-from streamest_connectors.kafka.client import Edge, Outage, Partition, Topic, connect
+from streamest_connectors.kafka.client import Edge, Partition, Topic, connect
 from streamest_connectors.kafka.decoding import PartitionDecoder
 from streamest_connectors.kafka.keys import KeyGuard
 from streamest_connectors.kafka.lane import Lane
@@ -17,9 +20,10 @@ from streamest_connectors.kafka.options import (
     MESSAGE_TIMESTAMP,
     Address,
     KafkaOptions,
+    parse_address,
 )
 from streamest_connectors.kafka.topics import describe_inputs, patiently, read_ranges
-from streamest_connectors.parsing.messages import field_names
+from streamest_connectors.parsing.messages import object_fields
 from streamest_connectors.parsing.names import as_hinted
 
 _SAMPLE_MESSAGES = 200
@@ -28,19 +32,41 @@ _SURVEY_SECONDS = 2.0
 _FEWEST_ROWS = 500
 
 
-class TopicSource:
-    can_resume = True
-    in_outage = False
+class TopicInput(Input):
+    options_type = InputOptions
+    connection_type = KafkaOptions
+    takes_codec = True
+    connection: KafkaOptions
 
-    def __init__(
-        self,
-        address: Address,
-        options: KafkaOptions,
-        missing: Sequence[str | float],
-        batch_rows: int,
-    ) -> None:
+    @property
+    def address(self) -> Address:
+        return parse_address(self.options.path)
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.address.topics)
+
+    def checked(self, folder: Path) -> Self:
+        parse_address(self.options.path)
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        return {"input": self.address.topics} | super().identity()
+
+    def open(self, pace: Pace) -> Source:
+        if pace.speed:
+            raise UserError("--speed paces a file or a pipe, not a Kafka topic.")
+        return TopicSource(self, pace.most_rows)
+
+
+class TopicSource(Source):
+    is_live = is_broker = True
+
+    def __init__(self, input: TopicInput, batch_rows: int) -> None:
+        assert input.codec is not None
+        address, options, self._codec = input.address, input.connection, input.codec
         self._client = connect(address.servers, options)
-        self._missing, self._check_keys = missing, options.check_keys
+        self._missing, self._check_keys = input.missing, options.check_keys
         self._topics = describe_inputs(self._client, address.topics)
         self.partitions = list(range(self._topics[address.topics[0]].partitions))
         self._most_rows, self._batch_seconds = batch_rows, options.timeout / 4
@@ -55,7 +81,7 @@ class TopicSource:
             at: min(start + _SAMPLE_MESSAGES, self._first_ends[at]) for at, start in starts.items()
         }
         values = [message[3] for _, message in read_ranges(self._client, starts, ends)]
-        return [*field_names(values), MESSAGE_KEY, MESSAGE_TIMESTAMP]
+        return [*object_fields(self._codec.decode(values).objects), MESSAGE_KEY, MESSAGE_TIMESTAMP]
 
     def columns(self, hints: Sequence[str], *, until_end: bool = False) -> list[str]:
         return list(dict.fromkeys([*as_hinted(self.fields(), hints), *hints]))
@@ -80,7 +106,9 @@ class TopicSource:
         lanes = []
         for number, resume in start.items():
             settled = resume.position.get("settled") if resume else None
-            decoder = PartitionDecoder(number, request, self._missing, settled, guarded)
+            decoder = PartitionDecoder(
+                number, request, self._missing, settled, guarded, self._codec
+            )
             lanes.append(Lane(number, self._topics, decoder, backlog, guard))
             if guard and resume:
                 guard.remember(number, resume.keys.to_list())
@@ -152,9 +180,6 @@ class TopicSource:
                         "Readings were lost. Use --restart to start afresh."
                     )
         return offsets
-
-    def progress(self) -> float | None:
-        return None
 
     def lag(self) -> int | None:
         if (backlog := self._backlog) is None:

@@ -5,15 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
-from streamest_connectors.kafka.client import (
-    REQUEST_SECONDS,
-    Client,
-    Message,
-    Outage,
-    Partition,
-    Topic,
-)
+from streamest_connectors.kafka.client import REQUEST_SECONDS, Client, Message, Partition, Topic
 
 Result = TypeVar("Result")
 

@@ -1,163 +1,123 @@
-"""Where a job reads and writes: its keys input, output and kafka."""
+"""Where a job reads and writes: its keys input and output, and the connectors' own tables."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
-
-import msgspec
+from typing import Any
 
 from streamest.errors import UserError
+from streamest.pipeline.sinks.base import Output
+from streamest.pipeline.sinks.registry import SINKS
 from streamest.settings import read_settings
-from streamest_connectors.files.batches import InputOptions
-from streamest_connectors.files.writing import format_of
-from streamest_connectors.kafka.options import (
-    SCHEME,
-    Address,
-    KafkaOptions,
-    default_group,
-    parse_address,
-)
+from streamest_connectors.base import STANDARD_STREAM, Connection, Input
+from streamest_connectors.registry import CODECS, SOURCES, load, scheme_of
 
-Options = TypeVar("Options", bound=msgspec.Struct)
-
-STANDARD_STREAM = "-"
-
-
-class OutputOptions(msgspec.Struct, frozen=True):
-    path: str
-    format: Literal["csv", "jsonl", "parquet"] | None = None
+SCHEMES = {scheme: entry for scheme, entry in (SINKS | SOURCES).items() if scheme.isalnum()}
+ENDPOINT_KEYS = ("input", "output", "events", *SCHEMES)
 
 
 @dataclass(frozen=True)
-class Places:
-    input: InputOptions | None = None
-    output: OutputOptions = OutputOptions(STANDARD_STREAM, "csv")  # noqa: RUF009
-    kafka: KafkaOptions = KafkaOptions()  # noqa: RUF009
-
-    @property
-    def input_topics(self) -> Address | None:
-        return topics_at(self.input.path) if self.input else None
-
-    @property
-    def output_topic(self) -> Address | None:
-        return topics_at(self.output.path)
-
-    @property
-    def output_files(self) -> list[Path]:
-        """The output file, its rejects and its checkpoint folder, if it is a file at all."""
-        if self.output_topic or self.output.path == STANDARD_STREAM:
-            return []
-        return [Path(self.output.path + ending) for ending in ("", ".rejects.jsonl", ".checkpoint")]
-
-    @property
-    def group(self) -> str:
-        """Names the consumer group and the state topic of a job that writes to Kafka."""
-        inputs, output = self.input_topics, self.output_topic
-        assert output
-        return self.kafka.group or default_group(inputs.topics if inputs else (), output.topics[0])
-
-    def identity(self) -> dict[str, Any]:
-        """How the input is read. Whether it is still the same file is for its source to say."""
-        reading = msgspec.structs.asdict(self.input) if self.input else {}
-        topics = self.input_topics
-        return {
-            "input": topics and topics.topics,
-            "output.format": self.output.format,
-            **{f"input.{key}": reading[key] for key in reading if key not in ("path", "follow")},
-        }
+class Endpoints:
+    input: Input | None
+    output: Output
+    connections: dict[str, Connection] = field(default_factory=dict)  # by their tables' names
 
 
-def topics_at(path: str) -> Address | None:
-    return parse_address(path) if path.startswith(SCHEME) else None
-
-
-def read_places(
+def read_endpoints(
     table: Mapping[str, Any],
     folder: Path,
-    input: str | None,
-    output: str | None,
+    overrides: Mapping[str, str | None],
     problems: list[str],
-) -> Places:
-    """Paths in the job start from `folder`, and those that replace them from the current one."""
-    source = _read_place(InputOptions, table, "input", folder, input, problems)
-    target = _read_place(OutputOptions, table, "output", folder, output, problems)
-    kafka = _read_table(KafkaOptions, table.get("kafka", {}), "kafka", problems) or KafkaOptions()
-    problems += kafka.problems()
-    for key in ("ca_file", "cert_file", "key_file"):
-        if name := getattr(kafka, key):
-            kafka = msgspec.structs.replace(kafka, **{key: str(folder / name)})
-            if not os.path.isfile(folder / name):  # noqa: PTH113, as Path raises on a long name
-                problems.append(f"'kafka.{key}' names {folder / name}, which is not a file.")
+) -> Endpoints:
+    """Paths in the job start from `folder`, and those that override them from the current one."""
+    connections = {}
+    for name in filter(table.__contains__, SCHEMES):
+        with noted_in(problems):
+            connections[name] = _read_connection(name, table[name], folder)
+    input, output = None, read_output(STANDARD_STREAM, folder, connections)
+    with noted_in(problems):
+        if place := _place(table, "input", folder, overrides.get("input")):
+            input = _read_input(*place, connections)
+    with noted_in(problems):
+        if place := _place(table, "output", folder, overrides.get("output")):
+            output = read_output(*place, connections, input)
+        if "events" in table:
+            output = output.with_events(_path_of("events", table["events"]), folder)
+    return Endpoints(input, output, connections)
+
+
+def read_output(
+    given: Any, folder: Path, connections: Mapping[str, Connection], input: Input | None = None
+) -> Output:
+    options = _as_table("output", given)
+    kind: type[Output] = _kind_of("output", options["path"], SINKS)
+    chosen = read_settings(kind.options_type, options, "output.")
+    return kind(chosen, _connection_of(kind, connections), input).checked(folder)
+
+
+@contextlib.contextmanager
+def noted_in(problems: list[str]) -> Iterator[None]:
+    """Go on after an error, so that one message can list them all."""
     try:
-        places = Places(source, with_format(target or Places.output), kafka)
-        if source:
-            source.check()
-        _check_topics(places.input_topics, places.output_topic)
+        yield
     except UserError as error:
-        problems.append(str(error))
-        return Places()
-    return places
+        problems += error.problems
 
 
-def with_format(output: OutputOptions) -> OutputOptions:
-    """Settle the format, by the file's ending unless it is given."""
-    if output.path.startswith(SCHEME):
-        chosen, allowed = output.format or "jsonl", ["jsonl"]
-    elif output.path == STANDARD_STREAM:
-        chosen, allowed = output.format or "csv", ["csv", "jsonl"]
-    else:
-        chosen, allowed = output.format or format_of(output.path), ["csv", "jsonl", "parquet"]
-    if chosen not in allowed:
-        raise UserError(f"output.format: this output can only be {' or '.join(allowed)}.")
-    return msgspec.structs.replace(output, format=chosen)
+def _read_input(given: Any, folder: Path, connections: Mapping[str, Connection]) -> Input:
+    options, codec = _as_table("input", given), None
+    kind: type[Input] = _kind_of("input", options["path"], SOURCES)
+    if kind.takes_codec:
+        codec_type = load(CODECS[next((key for key in CODECS if key in options), "")])
+        own = {key: options.pop(key) for key in codec_type.__struct_fields__ if key in options}
+        codec = read_settings(codec_type, own, "input.").checked(folder)
+    chosen = read_settings(kind.options_type, options, "input.")
+    return kind(chosen, _connection_of(kind, connections), codec).checked(folder)
 
 
-def _read_place(
-    kind: type[Options],
-    table: Mapping[str, Any],
-    key: str,
-    folder: Path,
-    override: str | None,
-    problems: list[str],
-) -> Options | None:
-    given = table.get(key, {})
-    given = {"path": given} if isinstance(given, str) else given
-    if override is not None and isinstance(given, dict):
-        given, folder = given | {"path": override}, Path()
-    elif key not in table:
-        return None
-    options = _read_table(kind, given, key, problems)
-    if options is None:
-        return None
-    path = given["path"]
-    if not path or "\0" in path or ("://" in path and not path.startswith(SCHEME)):
-        problems.append(f'{key}: expected a file, "-" or "kafka://host:9092/topic".')
-        return None
-    if path != STANDARD_STREAM and not path.startswith(SCHEME):
-        path = str(folder / (Path(path).expanduser() if path.startswith("~/") else path))
-    return msgspec.structs.replace(options, path=path)
+def _place(
+    table: Mapping[str, Any], key: str, folder: Path, override: str | None
+) -> tuple[Any, Path] | None:
+    """An endpoint's settings, and the folder that its paths start from."""
+    if override is None:
+        return (table[key], folder) if key in table else None
+    options = table[key] if isinstance(table.get(key), dict) else {}
+    return options | {"path": override}, Path()
 
 
-def _read_table(kind: type[Options], given: Any, key: str, problems: list[str]) -> Options | None:
-    try:
-        if not isinstance(given, dict):
-            raise UserError(
-                f"{key}: expected {'a table' if key == 'kafka' else 'text or a table'}."
-            )
-        return read_settings(kind, given, f"{key}.")
-    except UserError as error:
-        problems += str(error).splitlines()
-        return None
+def _as_table(key: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, str | dict):
+        raise UserError(f"{key}: expected text or a table.")
+    options = {"path": given} if isinstance(given, str) else dict(given)
+    if "path" not in options:
+        raise UserError(f"The key '{key}.path' is required.")
+    return options | {"path": _path_of(key, options["path"])}
 
 
-def _check_topics(inputs: Address | None, output: Address | None) -> None:
-    if output and len(output.topics) > 1:
-        raise UserError("output: a job writes to one topic.")
-    if inputs and output and set(inputs.servers.split(",")).isdisjoint(output.servers.split(",")):
-        raise UserError(
-            "input and output must name the same Kafka broker, since one transaction covers both."
-        )
-    if inputs and output and output.topics[0] in inputs.topics:
-        raise UserError(f"The output topic {output.topics[0]!r} is also the input.")
+def _path_of(key: str, path: Any) -> str:
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise UserError(f'{key}: expected a file, "-" or an address.')
+    return path
+
+
+def _kind_of(key: str, path: str, registry: Mapping[str, str]) -> Any:
+    scheme = path if path == STANDARD_STREAM and path in registry else scheme_of(path)
+    if scheme not in registry:
+        known = ", ".join(f"{name}://" for name in registry if name in SCHEMES)
+        raise UserError(f'{key}: expected a file, "-" or an address that starts with {known}')
+    return load(registry[scheme])
+
+
+def _read_connection(name: str, given: Any, folder: Path) -> Connection:
+    kind: type[Connection] | None = load(SCHEMES[name]).connection_type
+    if kind is None or kind.table != name:
+        raise UserError(f"Unknown key '{name}'.")
+    if not isinstance(given, dict):
+        raise UserError(f"{name}: expected a table.")
+    return read_settings(kind, given, f"{name}.").checked(folder)
+
+
+def _connection_of(kind: type[Input | Output], connections: Mapping[str, Connection]) -> Any:
+    wanted = kind.connection_type
+    return wanted and connections.get(wanted.table, wanted())

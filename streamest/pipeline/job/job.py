@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import polars as pl
 
 from streamest import jobfile
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.bank import StateBank
 from streamest.models import DETAILS, KINDS, Model, build_model
-from streamest.pipeline.job.endpoints import STANDARD_STREAM, Places, read_places
+from streamest.pipeline.job.endpoints import ENDPOINT_KEYS, Endpoints, read_endpoints
+from streamest.pipeline.rows import beside
+from streamest.pipeline.sinks.base import Output, SinkRequest
 from streamest.settings import read_settings
+from streamest_connectors.base import STANDARD_STREAM, Input
 from streamest_connectors.batch import Request, TimeSpec
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 Names = Name | Annotated[list[Name], msgspec.Meta(min_length=1)]
-
-_PLACE_KEYS = ("input", "output", "kafka")
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -50,8 +52,16 @@ class Job:
     settings: Settings
     kind: str  # the model table's name
     model_table: dict[str, Any]
-    places: Places
+    endpoints: Endpoints
     path: Path | None = None
+
+    @property
+    def input(self) -> Input | None:
+        return self.endpoints.input
+
+    @property
+    def output(self) -> Output:
+        return self.endpoints.output
 
     @property
     def time_columns(self) -> tuple[str, ...]:
@@ -60,9 +70,9 @@ class Job:
     @property
     def missing(self) -> tuple[str | float, ...]:
         """The job's own markers for "no reading"."""
-        return self.places.input.missing if self.places.input else ()
+        return self.input.missing if self.input else ()
 
-    def plan(self, columns: Sequence[str] | None = None) -> "PreparedJob":
+    def prepare(self, columns: Sequence[str] | None = None) -> "PreparedJob":
         """The job's model for an input with these columns."""
         with blamed_on(self.path):
             time = " ".join(self.time_columns) or None
@@ -96,6 +106,21 @@ class PreparedJob:
     def input_columns(self) -> list[str]:
         return list(dict.fromkeys([*self.copied_columns, *self.request.numbers]))
 
+    @property
+    def output_columns(self) -> list[str]:
+        parts = self.copied_columns, self.model.output_names(self.job.settings.detail)
+        return beside(*(pl.DataFrame(schema=names) for names in parts)).columns
+
+    def sink_request(self, partitions: Sequence[int], **how: bool) -> SinkRequest:
+        return SinkRequest(
+            self.identity(),
+            self.input_columns,
+            self.request,
+            self.output_columns,
+            partitions,
+            **how,
+        )
+
     def new_bank(self, sweep: bool = True) -> StateBank:
         chosen = self.job.settings
         return StateBank(
@@ -104,7 +129,8 @@ class PreparedJob:
 
     def identity(self) -> dict[str, str]:
         """All that shapes the output. Stored state serves only a job that agrees on each entry."""
-        shaping = msgspec.structs.asdict(self.job.settings) | self.job.places.identity()
+        shaping = msgspec.structs.asdict(self.job.settings) | self.job.output.identity()
+        shaping |= self.job.input.identity() if self.job.input else {}
         for harmless in ("max_keys", "order_by", "check_start"):
             del shaping[harmless]
         shaping |= {"time": self.job.time_columns, "keep": self.request.keep}
@@ -124,8 +150,8 @@ def load_job(
 ) -> Job:
     """Read a job from a file or a table, raising one error that lists every problem.
 
-    `input` and `output` replace the job's own. Without `with_places`, the keys input, output
-    and kafka are passed over, but for the markers in `input.missing`.
+    `input` and `output` replace the job's own. Without `with_places`, those keys and the
+    connectors' tables are passed over, but for the markers in `input.missing`.
     `amend` may change the table before it is checked.
     """
     path = None if isinstance(source, Mapping) else Path(source)
@@ -138,16 +164,17 @@ def load_job(
         )
         table = dict(given) if with_places else _without_places(given)
         table = amend(jobfile.with_environment(table, problems))
-        places = read_places(table, path.parent if path else Path(), input, output, problems)
+        overrides = {"input": input, "output": output}
+        endpoints = read_endpoints(table, path.parent if path else Path(), overrides, problems)
         settings = _read_settings(table, problems)
         kind, model_table = _read_model(table, settings, problems)
         if problems:
             raise UserError(*dict.fromkeys(problems))
-    return Job(settings, kind, model_table, places, path)
+    return Job(settings, kind, model_table, endpoints, path)
 
 
 def _without_places(given: Mapping[str, Any]) -> dict[str, Any]:
-    table = {key: given[key] for key in given if key not in _PLACE_KEYS}
+    table = {key: given[key] for key in given if key not in ENDPOINT_KEYS}
     if isinstance(source := given.get("input"), Mapping) and "missing" in source:
         table["input"] = {"path": STANDARD_STREAM, "missing": source["missing"]}
     return table
@@ -173,8 +200,8 @@ def _read_settings(table: Mapping[str, Any], problems: list[str]) -> Settings:
                 sound[key] = getattr(read_settings(Settings, {key: value}), key)
             except UserError as error:
                 problems += error.problems
-        elif key not in (*_PLACE_KEYS, *KINDS):
-            known = (*_PLACE_KEYS, *Settings.__struct_fields__, *KINDS)
+        elif key not in (*ENDPOINT_KEYS, *KINDS):
+            known = (*ENDPOINT_KEYS, *Settings.__struct_fields__, *KINDS)
             problems.append(f"Unknown key '{key}'. {suggestion(str(key), known)}")
     settings = Settings(**sound)
     if settings.detail not in DETAILS:
@@ -196,7 +223,7 @@ def _read_model(
         return "", {}
     kind, model_table = kinds[0], dict(table[kinds[0]])
     # In TOML, a key added at the end of the file falls into the last table.
-    for key in [key for key in (*_PLACE_KEYS, *Settings.__struct_fields__) if key in model_table]:
+    for key in [key for key in (*ENDPOINT_KEYS, *Settings.__struct_fields__) if key in model_table]:
         problems.append(f"'{key}' belongs at the top of the job, above [{kind}].")
         del model_table[key]
     try:

@@ -8,16 +8,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from streamest.errors import UserError
-from streamest.pipeline.job.endpoints import STANDARD_STREAM
 from streamest.pipeline.job.job import Job
+from streamest_connectors.base import STANDARD_STREAM
 
 
 def refuse_to_replace_input(job: Job, targets: Iterable[Path]) -> None:
     """Files are compared by identity, so links and other spellings of a path are seen through."""
-    source = job.places.input
-    pattern = source.path if source and not job.places.input_topics else None
+    patterns = job.input.file_patterns if job.input else []
+    found = [name for it in patterns for name in glob.glob(it, recursive=True)]  # noqa: PTH207
     protected = []
-    for name in (job.path, pattern, *glob.glob(pattern or "", recursive=True)):  # noqa: PTH207
+    for name in (job.path, *patterns, *found):
         with contextlib.suppress(OSError, ValueError):
             if name:
                 piped = name == STANDARD_STREAM
@@ -27,11 +27,12 @@ def refuse_to_replace_input(job: Job, targets: Iterable[Path]) -> None:
             raise UserError(
                 f"{target} is the job's input, which is never replaced. Choose another output."
             )
-        if pattern and not Path(pattern).exists() and _matches(target, Path(pattern)):
-            raise UserError(
-                f"{target} would match the input {pattern}, and be read as data. "
-                "Choose another output."
-            )
+        for pattern in patterns:
+            if not Path(pattern).exists() and _matches(target, Path(pattern)):
+                raise UserError(
+                    f"{target} would match the input {pattern}, and be read as data. "
+                    "Choose another output."
+                )
 
 
 def _matches(path: Path, pattern: Path) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 import polars as pl
 
 from streamest.pipeline.job.job import PreparedJob
-from streamest.pipeline.run.rows import OutputRows
+from streamest.pipeline.rows import OutputRows
 
 _MOST_CELLS, _MOST_BATCHES = 2_000_000, 1000
 _FEWEST_ROWS = 50
@@ -18,8 +18,8 @@ _SIZE_RATIO, _CORRELATION, _OUTLIER_SHARE = 1.5, 0.25, 0.05
 class Diagnosis:
     """Holds on to the latest rows, so that a run pays nothing until it asks for advice."""
 
-    def __init__(self, plan: PreparedJob) -> None:
-        self._model, self._job = plan.model, plan.job
+    def __init__(self, prepared: PreparedJob) -> None:
+        self._model, self._job = prepared.model, prepared.job
         self._batches: deque[OutputRows] = deque()
         self._cells = 0
 

@@ -72,7 +72,7 @@ class _TallyCollector(Collector):
         )
         yield CounterMetricFamily(
             "streamest_output_failed_attempts",
-            "Times that a Kafka error sent the job back to its last commit.",
+            "Times that an outage sent the job back to its last commit.",
             tally.rollbacks,
         )
 

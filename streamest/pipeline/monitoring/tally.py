@@ -9,7 +9,7 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.estimators.core.batches import STATUSES
 from streamest.pipeline.monitoring.diagnosis import Diagnosis
-from streamest.pipeline.run.rows import OutputRows
+from streamest.pipeline.rows import OutputRows
 from streamest_connectors.batch import Reject
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Tally:
         self.rollbacks = 0
         self.keys = 0
         self.progress: float | None = None  # the share of a finite input that has been read
-        self.lag: int | None = None  # messages that wait in Kafka
+        self.lag: int | None = None  # messages that wait to be read
         self.resumed = False
         self.diagnosis: Diagnosis | None = None
         self.rejects_place = ""
@@ -36,9 +36,10 @@ class Tally:
         self.alive_at: float | None = None  # when the run loop last came round
         self.in_outage = False
 
-    def begin(self, rejects_place: str) -> None:
+    def begin(self, rejects_place: str, diagnosis: Diagnosis) -> None:
         """The input and the output are open."""
         self.started, self.rejects_place = time.monotonic(), rejects_place
+        self.diagnosis = diagnosis
 
     @property
     def rows(self) -> int:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamest.errors import UserError
 from streamest.estimators.core.frames import column_names, like, to_polars
 from streamest.pipeline.job.job import load_job
 from streamest.pipeline.monitoring.tally import counted
-from streamest.pipeline.run.rows import beside, filter_batch
+from streamest.pipeline.rows import beside, output_rows
 from streamest_connectors.parsing.frames import frame_batch, named_fields
 from streamest_connectors.parsing.names import as_hinted, matches
 
@@ -30,24 +29,23 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     [2.0, 7.0, 3.0]
     """
     loaded, columns = load_job(job, with_places=False), column_names(frame)
-    plan = loaded.plan(as_hinted(columns, loaded.plan().input_columns))
+    prepared = loaded.prepare(as_hinted(columns, loaded.prepare().input_columns))
     # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
-    found = [matches(name, columns) for name in plan.input_columns]
+    found = [matches(name, columns) for name in prepared.input_columns]
     wanted = [columns[place] for places in found for place in places] if all(found) else None
-    sparse = {columns[place] for name in plan.request.sparse for place in matches(name, columns)}
+    sparse = {
+        columns[place] for name in prepared.request.sparse for place in matches(name, columns)
+    }
     table = to_polars(frame, wanted, keep_nan=sparse)
-    try:
-        batch = frame_batch(table, plan.request, loaded.missing)
-    except UserError as error:
-        raise UserError(*str(error).splitlines()) from error
-    rows = filter_batch(plan.new_bank(), batch)
+    batch = frame_batch(table, prepared.request, loaded.missing)
+    rows = output_rows(batch, prepared.new_bank().filter(batch.numbers, batch.keys, batch.times))
     if not rows.rejects:
         return like(rows.table, frame)
     count = counted(len(rows.rejects), "row")
     warnings.warn(f"{count} rejected. The first is {rows.rejects[0]}", stacklevel=2)
     estimates = rows.table[:, batch.copied.width :]
     estimates = with_gaps(estimates, [reject.where["row"] for reject in rows.rejects])
-    return like(beside(named_fields(table, plan.copied_columns), estimates), frame)
+    return like(beside(named_fields(table, prepared.copied_columns), estimates), frame)
 
 
 def with_gaps(table: pl.DataFrame, gaps: list[int]) -> pl.DataFrame:

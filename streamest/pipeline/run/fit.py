@@ -6,38 +6,35 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 import tomlkit
 
 from streamest import jobfile
 from streamest.errors import UserError
 from streamest.models.kalman.model import KalmanModel
 from streamest.pipeline.job.job import load_job
-from streamest.pipeline.monitoring.tally import StartCheck
-from streamest.pipeline.run.rows import filter_batch
-from streamest.pipeline.run.sources import first_rows
+from streamest.pipeline.rows import OutputRows
+from streamest.pipeline.run.runner import Runner
 from streamest.tuning.forgetting import fit_forgetting
 from streamest.tuning.kalman import fit_kalman
 from streamest.tuning.likelihood import Tracks
 from streamest.tuning.parameters import starting_table
 from streamest.tuning.result import Fit
-from streamest_connectors.batch import joined
 
 
 def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) -> tuple[Fit, str]:
     """What was learned, and the job's text with that in its place."""
     job = load_job(path, input=input, amend=lambda table: _with_starts(table, fixed))
-    plan, parts = first_rows(job, rows)
-    batch = joined([part.batch for part in parts])
-    check = StartCheck(plan.model.readings, job.settings.check_start)
-    check.saw_rows(filter_batch(plan.new_bank(), batch))
-    check.judge()
-    log = batch.numbers, batch.keys, batch.times
-    if isinstance(plan.model, KalmanModel):
-        fit = fit_kalman(job.model_table, plan.model, Tracks.of(plan.model, *log), fixed)
+    with Runner(job) as runner:
+        batches = list(runner.preview(rows))
+    batches = [batch for batch in batches if batch.table.height] or batches[:1]
+    model, log = runner.prepared.model, _joined(batches)
+    if isinstance(model, KalmanModel):
+        fit = fit_kalman(job.model_table, model, Tracks.of(model, *log), fixed)
     elif fixed:
         raise UserError("--fix is for a Kalman filter. Least squares has only its forgetting.")
     else:
-        fit = fit_forgetting(job.kind, job.model_table, plan.model, *log)
+        fit = fit_forgetting(job.kind, job.model_table, model, *log)
     document = tomlkit.parse(jobfile.read_text(path))
     _update(document, job.kind, fit.settings)
     text = tomlkit.dumps(document)
@@ -52,6 +49,13 @@ def replace_text(path: Path, text: str) -> None:
         draft.write_bytes(text.encode())
         shutil.copymode(path, draft)
         draft.replace(path)
+
+
+def _joined(batches: list[OutputRows]) -> tuple[pl.DataFrame, pl.Series | None, pl.Series | None]:
+    keys = [batch.keys for batch in batches if batch.keys is not None]
+    times = [batch.times for batch in batches if batch.times is not None]
+    numbers = pl.concat(batch.numbers for batch in batches)
+    return numbers, pl.concat(keys) if keys else None, pl.concat(times) if times else None
 
 
 def _with_starts(table: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:

@@ -1,39 +1,209 @@
-"""The run loop: read, estimate, write and commit."""
+"""The one loop behind every command: read, estimate, write and commit."""
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from streamest.pipeline.job.job import Job, PreparedJob
+from streamest.errors import UserError
+from streamest.pipeline.job.job import Job
+from streamest.pipeline.job.protection import refuse_to_replace_input
 from streamest.pipeline.monitoring.diagnosis import Diagnosis
 from streamest.pipeline.monitoring.tally import StartCheck, Tally
-from streamest.pipeline.run.rows import OutputRows, filter_batch
-from streamest.pipeline.run.sources import open_feed, plan_for
-from streamest.pipeline.run.threads import ahead
-from streamest.pipeline.sinks import open_sink
-from streamest.pipeline.sinks.base import Checkpoint, Sink, commit
-from streamest.pipeline.state.banks import Banks
-from streamest_connectors.base import Part, Source, empty_batch
-from streamest_connectors.kafka.client import Outage, Reassigned
+from streamest.pipeline.rows import OutputRows
+from streamest.pipeline.run.banks import Banks
+from streamest.pipeline.run.prefetch import prefetch
+from streamest.pipeline.sinks.base import Sink, commit
+from streamest.pipeline.state.progress import Checkpoint
+from streamest_connectors.base import Outage, Pace, Part, Reassigned, empty_batch
+from streamest_connectors.batch import Batch
+from streamest_connectors.files.lines import BLOCK_BYTES
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+# A batch's output is held in memory, so the more columns it has, the smaller the batch.
+_USUAL_COLUMNS = 20
+_MOST_ROWS_PER_POLL = 50_000
+_MOST_BYTES_PER_BLOCK = BLOCK_BYTES
 
 
-class Step(NamedTuple):
+class Delivery(NamedTuple):
     """Rows to write, and a checkpoint to commit after them."""
 
     batches: list[OutputRows]
     checkpoint: Checkpoint | None
     keys: int
     last: bool = False  # a finite input has no whole line left
+
+
+class _Nowhere(Sink):
+    """Where a preview goes. Nothing is committed, so the source is told of nothing."""
+
+
+class Runner:
+    """A job with its input open, and its model built for the columns that the input has.
+
+    Without `until_end` it follows a live input. Once `stop` is set, it commits and returns.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        tally: Tally | None = None,
+        *,
+        until_end: bool = True,
+        speed: float | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        if job.input is None:
+            raise UserError("The job has no 'input'. Add one, or give --input.")
+        self.job, self.tally = job, tally or Tally()
+        self._until_end, self._stop = until_end, stop or threading.Event()
+        draft = job.prepare()
+        share = min(1, _USUAL_COLUMNS / len(draft.model.output_names(job.settings.detail)))
+        most_bytes = min(_MOST_BYTES_PER_BLOCK, job.output.most_input_bytes or math.inf)
+        pace = Pace(math.ceil(share * _MOST_ROWS_PER_POLL), math.ceil(share * most_bytes), speed)
+        self.source = job.input.open(pace)
+        try:
+            columns = self.source.columns(draft.input_columns, until_end=until_end)
+            self.prepared = job.prepare(columns)
+        except BaseException:
+            self.source.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.source.close()
+
+    def run(self, *, restart: bool = False) -> None:
+        """Run or resume the job. After any doubt about a server, memory is dropped and reread."""
+        # This compiles the kernels, which must not keep a consumer group waiting later.
+        Banks(self.prepared).filter(Part(0, empty_batch(self.prepared.request)))
+        with closing(self.open_sink(restart=restart)) as sink:
+            while True:
+                try:
+                    if (partitions := sink.claim()) is not None:
+                        for _ in self._work_on(partitions, sink):
+                            pass
+                        return
+                except Reassigned:
+                    pass
+                except Outage as outage:
+                    sink.roll_back(outage)
+                    self.tally.in_outage = True
+                    self.tally.rollbacks += 1
+                    log.warning("%s. Going back to the last commit.", str(outage).rstrip("."))
+                    self._stop.wait(_RETRY_SECONDS)
+                if self._stop.is_set():
+                    return
+
+    def preview(self, at_most: int | None = None) -> Iterator[OutputRows]:
+        """What a fresh run makes of about so many rows, or of all that the input holds now.
+
+        It neither reads nor changes the job's output, state or position.
+        """
+        sink, partitions = _Nowhere(self.prepared.sink_request([])), self.source.partitions
+        self._begin(sink)
+        return self._work_on(partitions, sink, at_most and -(-at_most // len(partitions)))
+
+    def batches(self) -> Iterator[Batch]:
+        """All that the input holds now, from its start."""
+        start = dict.fromkeys(self.source.partitions)
+        for parts in self.source.polls(self.prepared.request, start, until_end=True):
+            yield from (part.batch for part in parts)
+
+    def open_sink(self, **how: bool) -> Sink:
+        """`how` gives the flags of a `SinkRequest`."""
+        refuse_to_replace_input(self.job, self.job.output.files)
+        sink = self.job.output.open(self.prepared.sink_request(self.source.partitions, **how))
+        self._begin(sink)
+        return sink
+
+    def start_check(self, resumed: bool = False) -> StartCheck:
+        enabled = self.job.settings.check_start and not resumed
+        return StartCheck(self.prepared.model.readings, enabled)
+
+    def _begin(self, sink: Sink) -> None:
+        self.tally.begin(sink.rejects_place, Diagnosis(self.prepared))
+
+    def _work_on(
+        self, partitions: Sequence[int], sink: Sink, at_most: int | None = None
+    ) -> Iterator[OutputRows]:
+        source, tally = self.source, self.tally
+        banks = Banks(self.prepared, sink.stored())
+        start = {partition: banks.resume(partition) for partition in partitions}
+        tally.keys = len(banks)
+        tally.resumed |= tally.keys > 0 and not tally.rows
+        check = self.start_check(resumed=tally.keys > 0)
+        polls = source.polls(
+            self.prepared.request, start, until_end=self._until_end, at_most=at_most
+        )
+        if source.can_prefetch:
+            deliveries = self._estimate(banks, prefetch(polls), sink)
+            deliveries = prefetch(deliveries, needs_quiet=_reads_the_banks)
+        else:
+            deliveries = self._estimate(banks, polls, sink)
+        with closing(deliveries):
+            for delivery in deliveries:
+                for rows in delivery.batches:
+                    check.saw_rows(rows)
+                # Every batch may be committed, so the input is judged before its last one counts.
+                if delivery.last or (self._until_end and check.is_hopeless and source.lag() == 0):
+                    check.judge(lenient=source.is_broker)
+                self._deliver(delivery, sink)
+                yield from delivery.batches
+        sink.finish()
+
+    def _estimate(
+        self, banks: Banks, polls: Generator[list[Part]], sink: Sink
+    ) -> Generator[Delivery]:
+        saved_at, unfinished = time.monotonic(), []
+        with closing(polls):
+            for parts in polls:
+                unfinished += [part for part in parts if part.batch.provisional]
+                batches = [banks.filter(part) for part in parts if not part.batch.provisional]
+                waited = math.inf if self.source.wants_commit() else time.monotonic() - saved_at
+                if checkpoint := _checkpoint(banks, sink, waited):
+                    saved_at = time.monotonic()
+                yield Delivery(batches, checkpoint, banks.recent_count())
+                if self._stop.is_set():
+                    break
+        # A last line without its line end is applied after the last commit, to be read again.
+        yield Delivery([], _checkpoint(banks, sink, math.inf), len(banks), not self._stop.is_set())
+        if unfinished:
+            yield Delivery([banks.filter(part) for part in unfinished], None, len(banks))
+
+    def _deliver(self, delivery: Delivery, sink: Sink) -> None:
+        source, tally = self.source, self.tally
+        sink.write(delivery.batches)
+        if delivery.checkpoint:
+            started = time.monotonic()
+            commit(sink, delivery.checkpoint)
+            source.committed(delivery.checkpoint.positions)
+            tally.saw_commit(time.monotonic() - started)
+        for rows in delivery.batches:
+            tally.saw_rows(rows)
+        tally.keys, tally.progress, tally.lag = delivery.keys, source.progress(), source.lag()
+        tally.alive_at, tally.in_outage = time.monotonic(), source.in_outage
+
+
+def _reads_the_banks(delivery: Delivery) -> bool:
+    return bool(delivery.checkpoint and delivery.checkpoint.parts)
+
+
+def _checkpoint(banks: Banks, sink: Sink, seconds_since_last: float) -> Checkpoint | None:
+    if isinstance(sink, _Nowhere) or not banks.unsaved:
+        return None
+    if sink.commit_interval is None:  # it stores no state, but the source is told all the same
+        return Checkpoint(banks.take_positions())
+    due = seconds_since_last >= sink.commit_interval
+    return banks.checkpoint(sink.keeps_a_log) if due else None
 
 
 def run_job(
@@ -45,99 +215,5 @@ def run_job(
     speed: float | None = None,
     stop: threading.Event | None = None,
 ) -> None:
-    """Run or resume a job until its input ends. Once `stop` is set, it commits and returns."""
-    with closing(open_feed(job, speed)) as feed:
-        plan = plan_for(job, feed, until_end)
-        # This compiles the kernels, which must not keep a consumer group waiting later.
-        filter_batch(plan.new_bank(), empty_batch(plan.request))
-        sink = open_sink(plan, feed.partitions, restart=restart, can_resume=feed.can_resume)
-        with closing(sink):
-            tally.begin(sink.rejects_place)
-            tally.diagnosis = Diagnosis(plan)
-            _Run(plan, feed, sink, tally, until_end, stop or threading.Event()).to_the_end()
-
-
-@dataclass
-class _Run:
-    plan: PreparedJob
-    feed: Source
-    sink: Sink
-    tally: Tally
-    until_end: bool
-    stop: threading.Event
-
-    def to_the_end(self) -> None:
-        """After any doubt about Kafka, all that is in memory is dropped and read back."""
-        while True:
-            try:
-                if (partitions := self.sink.claim()) is not None:
-                    return self._work_on(partitions)
-            except Reassigned:
-                pass
-            except Outage as outage:
-                self.sink.roll_back(outage)
-                self.tally.in_outage = True
-                self.tally.rollbacks += 1
-                log.warning("Kafka: %s. Going back to the last commit.", str(outage).rstrip("."))
-                self.stop.wait(_RETRY_SECONDS)
-            if self.stop.is_set():
-                return None
-
-    def _work_on(self, partitions: list[int]) -> None:
-        banks = Banks(self.plan, self.sink.stored())
-        start = {partition: banks.resume(partition) for partition in partitions}
-        resumed, places = len(banks) > 0, self.plan.job.places
-        self.tally.keys = len(banks)
-        self.tally.resumed |= resumed and not self.tally.rows
-        check = StartCheck(
-            self.plan.model.readings, self.plan.job.settings.check_start and not resumed
-        )
-        polls = self.feed.polls(self.plan.request, start, until_end=self.until_end)
-        # Threads pay off on a file. A pipe or a topic is after the least delay instead.
-        threaded = self.feed.can_resume and not places.input_topics
-        steps = self._estimate(banks, ahead(polls) if threaded else polls)
-        with closing(ahead(steps, attrgetter("checkpoint")) if threaded else steps) as steps:
-            for step in steps:
-                for rows in step.batches:
-                    check.saw_rows(rows)
-                # A topic commits every batch, so it is judged before its last one counts.
-                if step.last or (self.until_end and check.is_hopeless and self.feed.lag() == 0):
-                    check.judge(lenient=bool(places.input_topics))
-                self._write(step)
-        self.sink.finish()
-
-    def _estimate(self, banks: Banks, polls: Generator[list[Part]]) -> Generator[Step]:
-        saved_at = time.monotonic()
-        if (source := self.plan.job.places.input) and source.follow:
-            saved_at = -math.inf  # only a checkpoint leads back to a log that has been rotated away
-        unfinished = []
-        with closing(polls):
-            for parts in polls:
-                unfinished += [part for part in parts if part.batch.provisional]
-                batches = [banks.filter(part) for part in parts if not part.batch.provisional]
-                if checkpoint := self._checkpoint(banks, time.monotonic() - saved_at):
-                    saved_at = time.monotonic()
-                yield Step(batches, checkpoint, banks.recent_count())
-                if self.stop.is_set():
-                    break
-        # A last line without its line end is applied after the last commit, to be read again.
-        yield Step([], self._checkpoint(banks, math.inf), len(banks), last=not self.stop.is_set())
-        if unfinished:
-            yield Step([banks.filter(part) for part in unfinished], None, len(banks))
-
-    def _checkpoint(self, banks: Banks, seconds_since_last: float) -> Checkpoint | None:
-        interval = self.sink.commit_interval
-        due = interval is not None and seconds_since_last >= interval and banks.unsaved
-        return banks.checkpoint(self.sink.keeps_a_log) if due else None
-
-    def _write(self, step: Step) -> None:
-        self.sink.write(step.batches)
-        if step.checkpoint:
-            started = time.monotonic()
-            commit(self.sink, step.checkpoint)
-            self.tally.saw_commit(time.monotonic() - started)
-        for rows in step.batches:
-            self.tally.saw_rows(rows)
-        self.tally.keys = step.keys
-        self.tally.progress, self.tally.lag = self.feed.progress(), self.feed.lag()
-        self.tally.alive_at, self.tally.in_outage = time.monotonic(), self.feed.in_outage
+    with Runner(job, tally, until_end=until_end, speed=speed, stop=stop) as runner:
+        runner.run(restart=restart)

@@ -1,9 +1,6 @@
 """A simulated feed, in the form that a job reads."""
 
-import sys
-import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,20 +8,16 @@ import polars as pl
 
 from streamest.errors import UserError
 from streamest.estimators.core.simulation import simulate
-from streamest.pipeline.job.endpoints import STANDARD_STREAM, OutputOptions, topics_at, with_format
+from streamest.pipeline.job.endpoints import read_output
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
-from streamest.pipeline.sinks.encoding import encode_messages, encode_table
-from streamest.pipeline.sinks.parquet import write_tables
+from streamest_connectors.base import STANDARD_STREAM
 from streamest_connectors.batch import Request, TimeSpec
-from streamest_connectors.kafka.client import connect
-from streamest_connectors.kafka.options import MESSAGE_KEY, MESSAGE_TIMESTAMP, Address
 from streamest_connectors.pacing import paced
 from streamest_connectors.parsing.frames import frame_batch
 
 _DEFAULT_KEYS = 10
 _START_SECONDS = 1_704_067_200  # 2024-01-01, for jobs that expect dates or epochs
-_TRANSACTION_SECONDS = 60
 
 
 def draw_feed(
@@ -33,13 +26,13 @@ def draw_feed(
     """Frames with the job's own names for the key and the time."""
     if job.settings.key is None and keys not in (None, 1):
         raise UserError("--keys needs a job with a 'key'.")
-    plan = job.plan()
+    prepared = job.prepare()
     keys = keys or (_DEFAULT_KEYS if job.settings.key else 1)
-    frames = simulate(plan.model, rows=rows, keys=keys, step=step, seed=seed)
+    frames = simulate(prepared.model, rows=rows, keys=keys, step=step, seed=seed)
     key = [pl.col("_key").alias(job.settings.key)] if job.settings.key else []
 
     def named(frame: pl.DataFrame) -> pl.DataFrame:
-        blanks = [pl.lit(None, pl.String).alias(n) for n in plan.request.keep if n not in frame]
+        blanks = [pl.lit(None, pl.String).alias(n) for n in prepared.request.keep if n not in frame]
         rest = pl.exclude("_key", "_time", *job.time_columns)
         return frame.select(*key, *_time_columns(job), rest, *blanks)
 
@@ -76,46 +69,13 @@ def write_feed(
     partitions: int | None = None,
 ) -> str:
     """Write to `output`, or else to the job's input. Returns the place."""
-    place = output or (job.places.input.path if job.places.input else STANDARD_STREAM)
-    if address := topics_at(place):
-        _produce(job, frames, address, partitions or -1)
-        return place
-    format = with_format(OutputOptions(place)).format
-    chunks = (encode_table(frame, format, not index) for index, frame in enumerate(frames))
-    if place == STANDARD_STREAM:
-        for chunk in chunks:
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.buffer.flush()
-        return "stdout"
-    path = Path(place)
-    if path.exists():
-        refuse_to_replace_input(job, [path])
+    place = output or (job.input.options.path if job.input else STANDARD_STREAM)
+    target = read_output(place, Path(), job.endpoints.connections)
+    if target.files and target.files[0].exists():
+        refuse_to_replace_input(job, target.files[:1])
         if not restart:
             raise UserError(
-                f"{path} exists. Use --restart to replace it, or choose another --output."
+                f"{target.name} exists. Use --restart to replace it, or choose another --output."
             )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        if format == "parquet":
-            write_tables(file, (frame.to_arrow() for frame in frames))
-        for chunk in chunks:
-            file.write(chunk)
-            file.flush()
-    return place
-
-
-def _produce(job: Job, frames: Iterable[pl.DataFrame], address: Address, partitions: int) -> None:
-    """All messages go to the first topic. Any others are made, so that the job can start."""
-    from streamest_connectors.kafka.output import OutputTopic
-
-    key = job.settings.key
-    with closing(connect(address.servers, job.places.kafka)) as client:
-        topic, *_ = [OutputTopic(client, name, partitions) for name in address.topics]
-        with closing(client.writer(f"streamest-{uuid.uuid4()}", _TRANSACTION_SECONDS)) as writer:
-            for frame in frames:
-                keys = frame[key].cast(pl.Binary).to_list() if key else [None] * frame.height
-                values = encode_messages(frame.drop(MESSAGE_KEY, MESSAGE_TIMESTAMP, strict=False))
-                writer.begin()
-                writer.send(topic.name, topic.records(keys, values))
-                writer.flush()
-                writer.commit()
+    target.write_feed(frames, job.prepare().request, partitions)
+    return target.name

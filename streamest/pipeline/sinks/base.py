@@ -1,55 +1,67 @@
-"""What a sink does, and the one order in which it commits."""
+"""What an output provides, and the one order in which it commits."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import msgspec
+import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.core.bank import Snapshot
-from streamest.pipeline.run.rows import OutputRows
-from streamest_connectors.batch import Position
-
-
-class Progress(NamedTuple):
-    """A partition's state, or the changes to it, at a position in the input."""
-
-    partition: int
-    position: Position
-    snapshot: Snapshot
+from streamest.pipeline.rows import OutputRows
+from streamest.pipeline.state.progress import Checkpoint, Stored
+from streamest_connectors.base import Endpoint, Input, Outage
+from streamest_connectors.batch import Request
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    positions: dict[int, Position]
-    parts: Iterable[Progress] = ()  # copied from the banks as they are taken, to spare memory
-    complete: bool = False  # it holds every key, so it replaces all earlier ones
+class SinkRequest:
+    """What a sink is opened for."""
+
+    identity: dict[str, str]  # of the job. Store it with the state, and `columns` too.
+    columns: list[str]  # those of the input that the job reads
+    request: Request  # which of them are the key and the time
+    output_columns: list[str]
+    partitions: Sequence[int]  # the input's
+    restart: bool = False  # drop what earlier runs have left
+    keep_state: bool = False  # the job may have been edited, so the output's columns may be new
+    may_append: bool = True  # `smooth` never adds to an earlier output
 
 
 class Sink:
-    """By default a sink stores no state and has nothing to commit."""
+    """An open output. By default it keeps nothing, and has nothing to commit.
 
-    commit_interval: float | None = None  # in seconds
+    Any method may raise `Outage` or `Reassigned`. The runner then drops what is in memory, and
+    starts again from `claim`.
+    """
+
+    commit_interval: float | None = None  # in seconds; None if a row is safe once it is written
     keeps_a_log = False  # of changes, which a complete checkpoint now and then cuts short
     rejects_place = ""
 
-    def __init__(self, partitions: list[int]) -> None:
-        self.partitions = partitions
+    def __init__(self, request: SinkRequest) -> None:
+        self.request = request
 
-    def claim(self) -> list[int] | None:
+    def claim(self) -> Sequence[int] | None:
         """The partitions to work on, once they are known."""
-        return self.partitions
+        return self.request.partitions
 
-    def roll_back(self, outage: Exception) -> None:
+    def roll_back(self, outage: Outage) -> None:
         """Drop whatever is uncommitted, ready for another `claim`."""
         raise outage
 
-    def stored(self) -> Iterator[Progress]:
-        """What was committed for the claimed partitions, oldest first."""
+    def stored(self) -> Iterator[Stored]:
+        """What was committed for the claimed partitions."""
         return iter(())
 
+    def holds_rows(self) -> bool:
+        """Whether the output has rows already. It is asked of a job that finds no state."""
+        return False
+
     def write(self, batches: list[OutputRows]) -> None:
-        """Called after every poll, even an idle one."""
-        raise NotImplementedError
+        """Take rows, rejects and events. It is called after every poll, even an idle one."""
 
     def write_state(self, checkpoint: Checkpoint) -> None:
         """Store the states, where they do not count yet."""
@@ -64,7 +76,10 @@ class Sink:
         """Make all of it count, in one atomic step."""
 
     def finish(self) -> None:
-        """Leave a complete output, after the last commit."""
+        """Leave a complete output, after the last commit.
+
+        A provisional row may have been written since. The next run will write it again.
+        """
 
     def close(self) -> None:
         """Let go, whether or not the run succeeded."""
@@ -83,16 +98,54 @@ def commit(sink: Sink, checkpoint: Checkpoint) -> None:
     sink.publish()
 
 
-def check_identity(
-    stored: Mapping[str, str],
-    wanted: Mapping[str, str],
-    place: object,
-    remedy: str = "Undo the change, choose another output, or use --restart to start afresh.",
-) -> None:
-    """Refuse state that another job made."""
-    changed = [key for key in {**wanted, **stored} if stored.get(key) != wanted.get(key)]
-    if changed:
-        names = " and ".join("model" if key == "model" else repr(key) for key in changed)
-        raise UserError(
-            f"The job's {names} changed since its state was stored in {place}. {remedy}"
-        )
+class OutputOptions(msgspec.Struct, frozen=True):
+    path: str
+    format: Literal["csv", "jsonl", "parquet"] | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Output(Endpoint, ABC):
+    """A job's `output`, as plain data."""
+
+    options_type: ClassVar[type[msgspec.Struct]] = OutputOptions
+    most_input_bytes: ClassVar[int | None] = None  # of a file, behind one commit
+    input: Input | None = None  # the job's, which `checked` may find unfit for this output
+    events: str | None = None  # where they go, as `with_events` accepted it
+
+    @property
+    def format(self) -> str | None:
+        """With any but "csv", copied text that the job reads as a number is written as one."""
+        return getattr(self.options, "format", None)
+
+    @property
+    def files(self) -> list[Path]:
+        """What it writes on this machine, with the rows' own file first."""
+        return []
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that stored state depends on. Those that are empty or false do not count."""
+        return {"output.format": self.format}
+
+    def with_format(self, allowed: Sequence[str]) -> Self:
+        """With the job's format, which must be allowed, or else with the first that is."""
+        if self.format not in (None, *allowed):
+            raise UserError(f"output.format: this output can only be {' or '.join(allowed)}.")
+        chosen = self.format or allowed[0]
+        return replace(self, options=msgspec.structs.replace(self.options, format=chosen))
+
+    def with_events(self, place: str, folder: Path) -> Self:
+        """With a place for events, which must be one that can be committed with the rows."""
+        raise UserError("events: this output cannot take them.")
+
+    @abstractmethod
+    def open(self, request: SinkRequest) -> Sink: ...
+
+    def read_state(self) -> Iterator[Stored]:
+        """What is committed, even while the job runs. It locks and changes nothing."""
+        raise UserError(f"A job that writes to {self.name} stores no state.")
+
+    def write_feed(
+        self, frames: Iterable[pl.DataFrame], request: Request, partitions: int | None
+    ) -> None:
+        """Write simulated rows, for a job to read. `partitions` is for a topic that is made."""
+        raise UserError(f"simulate cannot write to {self.name}.")

@@ -1,16 +1,20 @@
 """An output file, its rejects, and the checkpoint that ties them to the input."""
 
+import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
 
+import msgspec
+import polars as pl
 from filelock import FileLock, Timeout
 
 from streamest.errors import UserError
-from streamest.pipeline.job.job import PreparedJob
-from streamest.pipeline.job.protection import refuse_to_replace_input
-from streamest.pipeline.run.rows import OutputRows
+from streamest.pipeline.rows import OutputRows
 from streamest.pipeline.sinks import parquet
-from streamest.pipeline.sinks.base import Checkpoint, Progress, Sink, check_identity
+from streamest.pipeline.sinks.base import Output, Sink, SinkRequest
 from streamest.pipeline.sinks.encoding import encode_rejects, write_table
 from streamest.pipeline.state.checkpoints import (
     AppendFile,
@@ -19,8 +23,54 @@ from streamest.pipeline.state.checkpoints import (
     Manifest,
     sync_folder,
 )
+from streamest.pipeline.state.progress import Checkpoint, Stored
+from streamest_connectors.base import local_path
+from streamest_connectors.batch import Request
+from streamest_connectors.files.writing import format_of
 
 _RESTART = "Use --restart to replace it, or choose another output."
+
+
+class FileOutput(Output):
+    @property
+    def files(self) -> list[Path]:
+        """The output file, its rejects and its checkpoint folder."""
+        return [Path(self.name + ending) for ending in ("", ".rejects.jsonl", ".checkpoint")]
+
+    def checked(self, folder: Path) -> Self:
+        path = local_path(self.name, folder)
+        settled = {"path": path, "format": self.format or format_of(path)}
+        return replace(self, options=msgspec.structs.replace(self.options, **settled))
+
+    def open(self, request: SinkRequest) -> Sink:
+        return FileSink(self, request)
+
+    def read_state(self) -> Iterator[Stored]:
+        folder = CheckpointFolder(self.files[2])
+        while (manifest := folder.read_manifest()) and manifest.positions:
+            parts = folder.read_states(manifest)
+            try:
+                first = list(itertools.islice(parts, 1))  # once open, the log stays readable
+            except (UserError, FileNotFoundError):
+                if folder.read_manifest() == manifest:  # or else a running job began a new log
+                    raise
+            else:
+                place = str(folder.path)
+                yield Stored(
+                    manifest.identity, manifest.columns, place, itertools.chain(first, parts)
+                )
+                return
+
+    def write_feed(
+        self, frames: Iterable[pl.DataFrame], request: Request, partitions: int | None
+    ) -> None:
+        self.files[0].parent.mkdir(parents=True, exist_ok=True)
+        with self.files[0].open("wb") as file:
+            if self.format == "parquet":
+                return parquet.write_tables(file, (frame.to_arrow() for frame in frames))
+            for index, frame in enumerate(frames):
+                write_table(file, frame, self.format, first=not index)
+                file.flush()
 
 
 class FileSink(Sink):
@@ -29,13 +79,10 @@ class FileSink(Sink):
     commit_interval = 1.0
     keeps_a_log = True
 
-    def __init__(
-        self, plan: PreparedJob, partitions: list[int], *, restart: bool, can_resume: bool
-    ) -> None:
-        super().__init__(partitions)
-        refuse_to_replace_input(plan.job, plan.job.places.output_files)
-        self._path, rejects, folder = plan.job.places.output_files
-        self._format = plan.job.places.output.format
+    def __init__(self, output: FileOutput, request: SinkRequest) -> None:
+        super().__init__(request)
+        self._path, rejects, folder = output.files
+        self._format = output.format
         self._folder = CheckpointFolder(folder)
         staged = self._format == "parquet"
         self._output = AppendFile(self._folder.path / "parts" if staged else self._path)
@@ -44,7 +91,7 @@ class FileSink(Sink):
         self._touched = self._disposable = self._finished = False
         self._lock = self._take_lock()
         try:
-            self._manifest = self._open(plan, restart, can_resume)
+            self._manifest = self._open()
         except BaseException:
             self.close()
             raise
@@ -60,19 +107,19 @@ class FileSink(Sink):
             raise UserError(f"Another process is already writing {self._path}.") from None
         return lock
 
-    def _open(self, plan: PreparedJob, restart: bool, can_resume: bool) -> Manifest:
+    def _open(self) -> Manifest:
+        restart = self.request.restart
         manifest = None if restart else self._folder.read_manifest()
         if manifest and manifest.positions:
-            if not can_resume:
+            if not self.request.may_append:
                 raise UserError(f"{self._path} exists, and this run cannot add to it. {_RESTART}")
-            check_identity(manifest.identity, plan.identity(), self._folder.path)
             self._check_files(manifest)
             return manifest
         # A manifest without positions was left by a run that died before its first commit.
         for path in (self._path, self._rejects.path):
             if path.exists() and not (restart or manifest):
                 raise UserError(f"{path} exists, with no checkpoint to resume from. {_RESTART}")
-        return Manifest(plan.identity(), plan.input_columns)
+        return Manifest(self.request.identity, self.request.columns)
 
     def _check_files(self, manifest: Manifest) -> None:
         for path, intact in (
@@ -86,8 +133,10 @@ class FileSink(Sink):
                     "resume. Put it back, or use --restart to start afresh."
                 )
 
-    def stored(self) -> Iterator[Progress]:
-        return self._folder.read_states(self._manifest)
+    def stored(self) -> Iterator[Stored]:
+        if (manifest := self._manifest).positions:
+            parts = self._folder.read_states(manifest)
+            yield Stored(manifest.identity, manifest.columns, str(self._folder.path), parts)
 
     def _cut_back(self) -> None:
         """Put off until the input has been read, so that a refused run changes nothing."""

@@ -11,7 +11,7 @@ from typing import IO
 import msgspec
 
 from streamest.errors import UserError
-from streamest.pipeline.sinks.base import Checkpoint, Progress
+from streamest.pipeline.state.progress import Checkpoint, Progress
 from streamest.pipeline.state.snapshots import (
     DamagedState,
     decode_snapshot,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from streamest.errors import UserError
-from streamest.pipeline.sinks.base import Progress, check_identity
+from streamest.pipeline.state.progress import Progress, check_identity
 from streamest.pipeline.state.snapshots import (
     DamagedState,
     build_snapshot,

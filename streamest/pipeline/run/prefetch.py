@@ -8,14 +8,14 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(
+def prefetch(
     items: Generator[Item], needs_quiet: Callable[[Item], object] = lambda _: False
 ) -> Generator[Item]:
     """The same items and errors, each made in another thread while the last is in use.
 
     Nothing is made while an item that `needs_quiet` is in use. None ends the items.
 
-    >>> list(ahead(n * n for n in range(4)))
+    >>> list(prefetch(n * n for n in range(4)))
     [0, 1, 4, 9]
     """
     with closing(items), ThreadPoolExecutor(1) as worker:

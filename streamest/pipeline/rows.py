@@ -1,0 +1,73 @@
+"""From a batch of input to rows of output."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from streamest.estimators.core.batches import Estimates
+from streamest_connectors.batch import Batch, Reject
+
+
+@dataclass(frozen=True)
+class Records:
+    """A table to write, and what a sink may need to know of each of its rows."""
+
+    table: pl.DataFrame
+    keys: pl.Series | None = None  # String
+    times: pl.Series | None = None  # Datetime for timestamps, Float64 for plain numbers
+    metadata: pl.DataFrame | None = None  # of the messages that the rows came in
+    partition: int = 0
+
+    @property
+    def message_keys(self) -> pl.Series | None:
+        """Binary: the key that each row came under, or else the job's own."""
+        if self.metadata is not None and "key" in self.metadata:
+            return self.metadata["key"]
+        return None if self.keys is None else self.keys.cast(pl.Binary)
+
+
+@dataclass(frozen=True)
+class OutputRows(Records):
+    """What became of one batch. Each of its input rows is in `table` or in `rejects`.
+
+    The table has the copied columns, then the estimates.
+    """
+
+    rejects: list[Reject] = field(default_factory=list)
+    events: Records | None = None  # the key's and the time's columns, `event` and `message`
+    numbers: pl.DataFrame = field(default_factory=pl.DataFrame)  # that each row was made from
+    provisional: bool = False  # from a last line that may yet grow
+
+
+def output_rows(
+    batch: Batch, estimates: Estimates, partition: int = 0, metadata: pl.DataFrame | None = None
+) -> OutputRows:
+    table = beside(batch.copied, estimates.table)
+    keys, times, numbers, rejects = batch.keys, batch.times, batch.numbers, batch.rejects
+    if estimates.rejected:
+        used = estimates.table["status"] != "rejected"
+        table, numbers = table.filter(used), numbers.filter(used)
+        keys, times = (None if each is None else each.filter(used) for each in (keys, times))
+        metadata = None if metadata is None else metadata.filter(used)
+        refused = [batch.origin.reject(row, why) for row, why in estimates.rejected.items()]
+        rejects = sorted([*rejects, *refused], key=_input_order)
+    return OutputRows(
+        table, keys, times, metadata, partition, rejects, None, numbers, batch.provisional
+    )
+
+
+def beside(copied: pl.DataFrame, estimates: pl.DataFrame) -> pl.DataFrame:
+    """Both sets of columns. A copied one gets the suffix `_raw` if its name is taken."""
+    taken = {*estimates.columns, *copied.columns}
+    columns = copied.get_columns()
+    for index, name in enumerate(copied.columns):
+        if name in estimates.columns:
+            while name in taken:
+                name += "_raw"
+            taken.add(name)
+            columns[index] = columns[index].alias(name)
+    return pl.DataFrame([*columns, *estimates.get_columns()])
+
+
+def _input_order(reject: Reject) -> list[int]:
+    return [place for place in reject.where.values() if isinstance(place, int)]
