@@ -146,12 +146,13 @@ def test_what_cannot_resume_is_refused_and_nothing_is_overwritten(job, tmp_path,
     streamest("run", job, "--restart")
 
 
-def test_a_pipe_does_not_add_to_an_old_output(job, tmp_path):
-    for status in (0, 2):
-        cat = subprocess.Popen(["cat", tmp_path / "in.csv"], stdout=subprocess.PIPE)
-        finish(start("run", job, "--input", "-", stdin=cat.stdout), status)
-        cat.communicate()
-    assert pl.read_csv(tmp_path / "out.csv").height == 100
+def test_a_pipe_goes_on_with_its_state_and_appends(job, tmp_path):
+    expected = streamest("run", job, "--output", "-").stdout
+    for piece in readings(100).iter_slices(60):
+        process = start("run", job, "--input", "-", stdin=subprocess.PIPE)
+        process.stdin.write(piece.write_csv())
+        finish(process)
+    assert (tmp_path / "out.csv").read_text() == expected
 
 
 def test_a_checkpoint_costs_only_the_keys_that_changed(job, tmp_path):

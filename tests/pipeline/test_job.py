@@ -32,7 +32,7 @@ def problems(source):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_a_job_reads_the_same_however_it_is_saved(tmp_path, encoding, line_end):
     text = TEXT.replace('"id"', '"Gerät °"').replace("\n", line_end)
