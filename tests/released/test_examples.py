@@ -1,0 +1,26 @@
+"""The example jobs of a release, and the examples in its docs, give what they gave then."""
+
+import doctest
+
+from tests.released.examples import ENVIRONMENT, run_config, run_on_log
+from tests.released.samples import assert_same, stored, table
+
+
+@stored("examples", "config-")
+def test_an_example_job(sample):
+    [job] = sample.glob("*.toml")
+    assert_same(run_config(job), table(sample / "expected.csv"))
+
+
+@stored("examples", "toml-")
+def test_a_job_in_the_docs(sample, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    assert_same(run_on_log(sample / "job.toml", sample / "log.csv"), table(sample / "expected.csv"))
+
+
+@stored("examples", "python-")
+def test_the_python_of_a_page(sample, monkeypatch):
+    monkeypatch.chdir(sample)
+    failed, attempted = doctest.testfile("page.txt", module_relative=False, encoding="utf-8")
+    assert attempted and not failed
