@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from streamest_connectors.batch import Batch, Position, Request
+from streamest_connectors.batch import Batch, Degrees, Position, Request
 from streamest_connectors.parsing.frames import frame_batch
 from streamest_connectors.parsing.names import requested_names
 
@@ -171,6 +171,11 @@ class Input(Endpoint, ABC):
     def missing(self) -> tuple[str | float, ...]:
         """The job's own markers for "no reading"."""
         return tuple(self.options.missing)
+
+    @property
+    def degrees(self) -> Mapping[str, Degrees]:
+        """The columns that hold a latitude or a longitude in another form than degrees."""
+        return getattr(self.options, "degrees", None) or {}
 
     @property
     def file_patterns(self) -> list[str]:

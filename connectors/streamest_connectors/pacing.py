@@ -1,17 +1,20 @@
 """Replays a log at a multiple of real time."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from streamest_connectors.batch import Batch, Position
 from streamest_connectors.errors import UserError
+from streamest_connectors.feed_time import Stopwatch, as_seconds
+
+log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 0.1  # so that the consumer can commit, or stop, during a long gap
+_LONGEST_WAIT, _WAIT_WORTH_A_NOTICE = 86_400, 60  # in seconds of real time
 
 
 def paced(
@@ -26,7 +29,7 @@ def paced(
     """
     if not 0 < speed < float("inf"):
         raise UserError(f"The speed must be a positive number, not {speed}.")
-    start, elapsed, previous = None, 0.0, None
+    start, stopwatch, rows = None, Stopwatch(_LONGEST_WAIT * speed), 0
     before: Position = {}
     for batch in batches:
         if not batch.height:
@@ -34,16 +37,21 @@ def paced(
             yield batch
             continue
         start = clock() if start is None else start
-        seconds = _seconds(batch, previous)
-        # A step back takes no time, and the replay goes on from the latest time seen.
-        latest = np.maximum.accumulate(
-            np.append(seconds[0] if previous is None else previous, seconds)
+        times = (
+            rows + np.arange(batch.height, dtype=float)
+            if batch.times is None
+            else as_seconds(batch.times)
         )
-        offsets = elapsed + latest[1:] - latest[0]
-        elapsed, previous = offsets[-1], latest[-1]
-        due, given = start + offsets / speed, 0
+        due, given, announced = start + stopwatch.elapsed(times) / speed, 0, -1
+        rows += batch.height
+        while stopwatch.skipped:
+            log.warning("Not waiting for a gap of %.3g in the times.", stopwatch.skipped.pop(0))
         while given < batch.height:
-            sleep(min(max(due[given] - clock(), 0), _LONGEST_SLEEP))
+            wait = due[given] - clock()
+            if wait > _WAIT_WORTH_A_NOTICE and announced < given:
+                log.info("The next row is due in %s s.", f"{wait:,.0f}")
+                announced = given
+            sleep(min(max(wait, 0), _LONGEST_SLEEP))
             ready = int(np.searchsorted(due, clock(), side="right"))
             piece = batch.rows(given, ready)
             if ready < batch.height:
@@ -68,11 +76,3 @@ def without_skipped(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
                 batch.rows(dropped, batch.height), position=skipping(batch.position, rows)
             )
         yield batch
-
-
-def _seconds(batch: Batch, previous: float | None) -> NDArray[np.float64]:
-    if batch.times is None:
-        return np.arange(1.0, batch.height + 1) + (previous or 0.0)
-    if batch.times.dtype == pl.Datetime:
-        return (batch.times.dt.epoch("us") / 1e6).to_numpy()
-    return batch.times.to_numpy()

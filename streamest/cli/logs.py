@@ -2,10 +2,14 @@
 
 import json
 import logging
+import re
 import sys
 from datetime import UTC, datetime
 
 log = logging.getLogger("streamest")
+
+# Even in an address that is too mistyped to be known as one.
+_PASSWORD = re.compile(r"(:/+[^\s:/@]*:)\S*@")
 
 
 class _Stderr(logging.Handler):
@@ -15,6 +19,7 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = self._json(record) if self.as_json else self._text(record)
+        line = _PASSWORD.sub(r"\1***@", line)
         print(f"{line}\n", end="", file=sys.stderr, flush=True)
 
     def _text(self, record: logging.LogRecord) -> str:

@@ -1,11 +1,12 @@
 """From a batch of input to rows of output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from streamest.estimators.core.batches import Estimates
-from streamest_connectors.batch import Batch, Reject
+from streamest_connectors.batch import Batch, Origin, Reject
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class OutputRows(Records):
     events: Records | None = None  # the key's and the time's columns, `event` and `message`
     numbers: pl.DataFrame = field(default_factory=pl.DataFrame)  # that each row was made from
     provisional: bool = False  # from a last line that may yet grow
+    expired: pl.Series | None = None  # the keys that were forgotten
+    origin: Origin | None = None  # of the batch's rows
 
 
 def output_rows(
@@ -50,9 +53,34 @@ def output_rows(
         keys, times = (None if each is None else each.filter(used) for each in (keys, times))
         metadata = None if metadata is None else metadata.filter(used)
         refused = [batch.origin.reject(row, why) for row, why in estimates.rejected.items()]
-        rejects = sorted([*rejects, *refused], key=_input_order)
+        rejects = sorted([*rejects, *refused], key=input_order)
     return OutputRows(
-        table, keys, times, metadata, partition, rejects, None, numbers, batch.provisional
+        table,
+        keys,
+        times,
+        metadata,
+        partition,
+        rejects,
+        numbers=numbers,
+        provisional=batch.provisional,
+        origin=batch.origin,
+    )
+
+
+def key_table(keys: pl.Series, columns: Sequence[str]) -> pl.DataFrame:
+    r"""The columns that the keys were joined from, as text.
+
+    >>> key_table(pl.Series([r"a\|b|7"]), ["site", "metric"]).row(0)
+    ('a|b', '7')
+    """
+    if len(columns) < 2:
+        return pl.DataFrame(dict.fromkeys(columns, keys))
+    parts = keys.str.extract_all(r"(?s)(?:\\.|[^|\\])+")
+    return pl.DataFrame(
+        {
+            name: parts.list.get(place, null_on_oob=True).str.replace_all(r"(?s)\\(.)", "$1")
+            for place, name in enumerate(columns)
+        }
     )
 
 
@@ -69,5 +97,5 @@ def beside(copied: pl.DataFrame, estimates: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([*columns, *estimates.get_columns()])
 
 
-def _input_order(reject: Reject) -> list[int]:
+def input_order(reject: Reject) -> list[int]:
     return [place for place in reject.where.values() if isinstance(place, int)]

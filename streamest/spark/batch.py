@@ -31,9 +31,9 @@ def smooth(rows: DataFrame, task: Task) -> DataFrame:
 def arranged(rows: DataFrame, task: Task, key_by_key: bool = False) -> DataFrame:
     """Keys are left interleaved where that will do, since Spark sorts by time much faster."""
     order = [functions.asc_nulls_last(name) for name in task.order]
-    if task.key is None:
+    if not task.keys:
         return rows.repartition(1).sortWithinPartitions(*order)
-    return rows.repartition(task.key).sortWithinPartitions(*[task.key] * key_by_key, *order)
+    return rows.repartition(*task.keys).sortWithinPartitions(*task.keys * key_by_key, *order)
 
 
 def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -48,18 +48,18 @@ def _filter(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
 
 def _smooth(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     bank, converter = task.prepared.new_bank(), task.converter()
-    for table in _whole_keys(chunks(batches, task.chunk_rows), task.key):
+    for table in _whole_keys(chunks(batches, task.chunk_rows), task.keys):
         smoothed = task.apply(partial(smooth_keyed, bank), table, task.read(table, converter))
         yield from smoothed.to_batches(task.chunk_rows)
 
 
-def _whole_keys(tables: Iterable[pa.Table], key: str | None) -> Iterator[pa.Table]:
+def _whole_keys(tables: Iterable[pa.Table], columns: list[str]) -> Iterator[pa.Table]:
     """The same rows, cut only where a key begins."""
     held: list[pa.Table] = []
     for table in tables:
         start = 0
-        if key is not None:
-            keys = to_polars(table.select([key])).to_series()
+        if columns:
+            keys = to_polars(table.select(columns)).to_struct()
             start = keys.eq_missing(keys[-1:]).arg_true()[0]
         if start:
             yield pa.concat_tables([*held, table[:start]])

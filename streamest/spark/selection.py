@@ -85,7 +85,7 @@ def _tidied(prepared: PreparedJob, name: str, column: Column, kind: types.DataTy
     if not isinstance(kind, types.StringType | types.CharType | types.VarcharType):
         return column
     text = column.cast("string")
-    is_label = name == prepared.request.key or name in prepared.job.time_columns
+    is_label = name in prepared.job.key_columns + prepared.job.time_columns
     return functions.btrim(text, functions.lit(_SPACES)) if is_label else text
 
 

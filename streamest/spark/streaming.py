@@ -36,9 +36,11 @@ def estimate(rows: DataFrame, task: Task, buckets: int) -> DataFrame:
     identity = task.prepared.identity() | {"buckets": str(buckets)}
     identity["order_by"] = str(task.prepared.job.settings.order_by)
     bucket = functions.lit(0)
-    if task.key is not None:
-        bucket = functions.pmod(functions.xxhash64(task.key), functions.lit(buckets))
-        identity["key type"] = task.schema[task.key].dataType.simpleString()
+    if task.keys:
+        bucket = functions.pmod(functions.xxhash64(*task.keys), functions.lit(buckets))
+        identity["key type"] = " ".join(
+            task.schema[key].dataType.simpleString() for key in task.keys
+        )
     return (
         rows.withColumn("bucket", bucket)
         .mapInArrow(partial(_pack, 4 * task.chunk_rows), "bucket long, rows binary")

@@ -15,12 +15,14 @@ from streamest.errors import UserError
 from streamest.estimators.core.bank import StateBank
 from streamest.estimators.core.batches import Estimates
 from streamest.pipeline.job.job import PreparedJob, listed
-from streamest.pipeline.monitoring.tally import StartCheck, counted
+from streamest.pipeline.monitoring.soundness import StartCheck
+from streamest.pipeline.monitoring.tally import counted
 from streamest.pipeline.rows import beside, output_rows
 from streamest.pipeline.run.estimate import with_gaps
 from streamest_connectors.batch import Batch, Request
 from streamest_connectors.parsing.conversion import Cells, Converter
 from streamest_connectors.parsing.frames import FrameOrigin
+from streamest_connectors.parsing.names import requested_names
 
 # The column that a time is sorted by, if Spark cannot sort it as it is written.
 INSTANT = "instant"
@@ -52,10 +54,8 @@ class Task:
     settled: dict[str, Any] = field(default_factory=dict)  # how text is read
 
     @property
-    def key(self) -> str | None:
-        return (
-            None if self.prepared.request.key is None else self.aliases[self.prepared.request.key]
-        )
+    def keys(self) -> list[str]:
+        return [self.aliases[name] for name in self.prepared.request.key_columns]
 
     @cached_property
     def chunk_rows(self) -> int:
@@ -146,8 +146,8 @@ class Task:
 
     def _cells(self, table: pa.Table) -> Cells:
         """A row that lacks a value of `order_by` has no place, so it is no row."""
-        request, job = self.prepared.request, self.prepared.job
-        frame = self._frame(table, [*listed(request.key), *job.time_columns, *request.numbers])
+        job = self.prepared.job
+        frame = self._frame(table, requested_names(replace(self.prepared.request, keep=())))
         faults = {
             row: f"'{name}', which orders the rows, is missing"
             for name in listed(job.settings.order_by)

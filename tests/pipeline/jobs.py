@@ -24,6 +24,8 @@ TRACKING = {"motion": "constant_velocity", "drift": 0.5, "measure": {"x": 3.0, "
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
     return json.dumps(str(value) if isinstance(value, Path) else value)
 
 

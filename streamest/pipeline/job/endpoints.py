@@ -1,6 +1,7 @@
 """Where a job reads and writes: its keys input and output, and the connectors' own tables."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from streamest.pipeline.sinks.base import Output
 from streamest.pipeline.sinks.registry import SINKS
 from streamest.settings import read_settings
 from streamest_connectors.base import STANDARD_STREAM, Connection, Input
+from streamest_connectors.merging import MergedInput
 from streamest_connectors.registry import CODECS, SOURCES, load, scheme_of
 
 SCHEMES = {scheme: entry for scheme, entry in (SINKS | SOURCES).items() if scheme.isalnum()}
@@ -66,6 +68,9 @@ def noted_in(problems: list[str]) -> Iterator[None]:
 
 
 def _read_input(given: Any, folder: Path, connections: Mapping[str, Connection]) -> Input:
+    if isinstance(given, list) and given and not any(isinstance(it, list) for it in given):
+        inputs = tuple(_read_input(each, folder, connections) for each in given)
+        return inputs[0] if len(inputs) == 1 else MergedInput(None, inputs=inputs)
     options, codec = _as_table("input", given), None
     kind: type[Input] = _kind_of("input", options["path"], SOURCES)
     if kind.takes_codec:
@@ -115,7 +120,15 @@ def _read_connection(name: str, given: Any, folder: Path) -> Connection:
         raise UserError(f"Unknown key '{name}'.")
     if not isinstance(given, dict):
         raise UserError(f"{name}: expected a table.")
-    return read_settings(kind, given, f"{name}.").checked(folder)
+    try:
+        return read_settings(kind, given, f"{name}.").checked(folder)
+    except UserError as error:
+        # A password may have been put under the wrong key.
+        hidden = (
+            re.sub(r"^([\w.]+: ).* is unknown\.", r"\1its value is unknown.", it)
+            for it in error.problems
+        )
+        raise UserError(*hidden) from None
 
 
 def _connection_of(kind: type[Input | Output], connections: Mapping[str, Connection]) -> Any:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,15 +16,22 @@ from streamest import jobfile
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.bank import StateBank
 from streamest.models import DETAILS, KINDS, Model, build_model
-from streamest.pipeline.job.endpoints import ENDPOINT_KEYS, Endpoints, read_endpoints
+from streamest.pipeline.job.endpoints import ENDPOINT_KEYS, Endpoints, noted_in, read_endpoints
 from streamest.pipeline.rows import beside
 from streamest.pipeline.sinks.base import Output, SinkRequest
 from streamest.settings import read_settings
 from streamest_connectors.base import STANDARD_STREAM, Input
 from streamest_connectors.batch import Request, TimeSpec
+from streamest_connectors.parsing.names import copied_names, requested_names
+from streamest_connectors.parsing.spans import span_seconds
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 Names = Name | Annotated[list[Name], msgspec.Meta(min_length=1)]
+
+Span = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]  # text such as "10s" is read as seconds
+
+_SHOWN_OF_A_LONG_VALUE = 16
+_SPANS = ("expire",)
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -32,10 +41,10 @@ class Settings(msgspec.Struct, frozen=True):
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_format: Name | None = None
     timezone: Name | None = None
-    key: Name | None = None
+    key: Names | None = None
     keep: Name | list[Name] = []
     detail: str = "covariance"
-    expire: Annotated[float, msgspec.Meta(gt=0, lt=1e300)] | None = None
+    expire: Span | None = None
     max_keys: Annotated[int, msgspec.Meta(gt=0, lt=2**32)] | None = None
     order_by: Names | None = None
     check_start: bool = True
@@ -64,6 +73,10 @@ class Job:
         return self.endpoints.output
 
     @property
+    def key_columns(self) -> tuple[str, ...]:
+        return listed(self.settings.key)
+
+    @property
     def time_columns(self) -> tuple[str, ...]:
         return listed(self.settings.time)
 
@@ -77,14 +90,15 @@ class Job:
         with blamed_on(self.path):
             time = " ".join(self.time_columns) or None
             model = build_model(self.kind, self.model_table, time=time, columns=columns)
-        settings, named = self.settings, {self.settings.key, *self.time_columns}
+        settings, named = self.settings, {*self.key_columns, *self.time_columns}
         clock = (settings.time_unit, settings.time_format, settings.timezone)
         request = Request(
             numbers=tuple(model.columns),
-            key=settings.key,
+            key=self.key_columns if isinstance(settings.key, list) else settings.key,
             time=TimeSpec(self.time_columns, *clock) if self.time_columns else None,
             keep=tuple(name for name in dict.fromkeys(listed(settings.keep)) if name not in named),
             sparse=model.zero_if_absent,
+            degrees=self.input.degrees if self.input else {},
         )
         return PreparedJob(self, model, request)
 
@@ -99,12 +113,11 @@ class PreparedJob:
 
     @property
     def copied_columns(self) -> list[str]:
-        key = listed(self.request.key)
-        return list(dict.fromkeys([*key, *self.job.time_columns, *self.request.keep]))
+        return copied_names(self.request)
 
     @property
     def input_columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.copied_columns, *self.request.numbers]))
+        return requested_names(self.request)
 
     @property
     def output_columns(self) -> list[str]:
@@ -151,7 +164,7 @@ def load_job(
     """Read a job from a file or a table, raising one error that lists every problem.
 
     `input` and `output` replace the job's own. Without `with_places`, those keys and the
-    connectors' tables are passed over, but for the markers in `input.missing`.
+    connectors' tables are passed over, but for `input.missing` and `input.degrees`.
     `amend` may change the table before it is checked.
     """
     path = None if isinstance(source, Mapping) else Path(source)
@@ -169,15 +182,29 @@ def load_job(
         settings = _read_settings(table, problems)
         kind, model_table = _read_model(table, settings, problems)
         if problems:
-            raise UserError(*dict.fromkeys(problems))
+            raise UserError(*dict.fromkeys(_without_secrets(it, given) for it in problems))
     return Job(settings, kind, model_table, endpoints, path)
 
 
 def _without_places(given: Mapping[str, Any]) -> dict[str, Any]:
     table = {key: given[key] for key in given if key not in ENDPOINT_KEYS}
-    if isinstance(source := given.get("input"), Mapping) and "missing" in source:
-        table["input"] = {"path": STANDARD_STREAM, "missing": source["missing"]}
+    if isinstance(source := given.get("input"), Mapping):
+        kept = {key: source[key] for key in ("missing", "degrees") if key in source}
+        table["input"] = {"path": STANDARD_STREAM} | kept
     return table
+
+
+def _without_secrets(problem: str, table: Mapping[str, Any]) -> str:
+    """A value that came from the environment is shown as the job writes it."""
+    for name in dict.fromkeys(re.findall(r"\$\{(\w+)\}", str(table))):
+        value = os.environ.get(name, "")
+        for form in filter(None, (repr(value)[1:-1], value)):
+            if len(form) > _SHOWN_OF_A_LONG_VALUE:  # a message may have cut it short
+                pattern = re.escape(form[:_SHOWN_OF_A_LONG_VALUE]) + r"[^\s'\"]*"
+                problem = re.sub(f"{re.escape(form)}|{pattern}", f"${{{name}}}", problem)
+            else:
+                problem = re.sub(rf"(?<![\w{{]){re.escape(form)}(?!\w)", f"${{{name}}}", problem)
+    return problem
 
 
 @contextlib.contextmanager
@@ -196,10 +223,8 @@ def _read_settings(table: Mapping[str, Any], problems: list[str]) -> Settings:
     sound = {}
     for key, value in table.items():
         if key in Settings.__struct_fields__:
-            try:
-                sound[key] = getattr(read_settings(Settings, {key: value}), key)
-            except UserError as error:
-                problems += error.problems
+            with noted_in(problems):
+                sound[key] = _read_setting(key, value)
         elif key not in (*ENDPOINT_KEYS, *KINDS):
             known = (*ENDPOINT_KEYS, *Settings.__struct_fields__, *KINDS)
             problems.append(f"Unknown key '{key}'. {suggestion(str(key), known)}")
@@ -214,6 +239,15 @@ def _read_settings(table: Mapping[str, Any], problems: list[str]) -> Settings:
     return settings
 
 
+def _read_setting(key: str, value: Any) -> Any:
+    if key in _SPANS and isinstance(value, str | timedelta):
+        value = span_seconds(value, key)
+    value = getattr(read_settings(Settings, {key: value}), key)
+    if key == "key" and len(columns := list(dict.fromkeys(listed(value)))):
+        return columns if len(columns) > 1 else columns[0]
+    return value
+
+
 def _read_model(
     table: Mapping[str, Any], settings: Settings, problems: list[str]
 ) -> tuple[str, dict[str, Any]]:
@@ -226,8 +260,6 @@ def _read_model(
     for key in [key for key in (*ENDPOINT_KEYS, *Settings.__struct_fields__) if key in model_table]:
         problems.append(f"'{key}' belongs at the top of the job, above [{kind}].")
         del model_table[key]
-    try:
+    with noted_in(problems):
         build_model(kind, model_table, time=" ".join(listed(settings.time)) or None)
-    except UserError as error:
-        problems += error.problems
     return kind, model_table

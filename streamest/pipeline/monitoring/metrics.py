@@ -2,22 +2,18 @@
 
 import contextlib
 import logging
-import socket
-import threading
 import time
 from collections.abc import Iterator
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app, start_wsgi_server
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
     Metric,
     SummaryMetricFamily,
 )
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from streamest.pipeline.monitoring.tally import Tally
@@ -58,12 +54,26 @@ class _TallyCollector(Collector):
             tally.nis_count,
             tally.nis_sum,
         )
-        rows = CounterMetricFamily(
-            "streamest_output_written_rows", "Estimates and rejects.", labels=["status"]
+        yield _labelled(
+            CounterMetricFamily,
+            "output_written_rows",
+            "Estimates and rejects.",
+            "status",
+            tally.statuses,
         )
-        for status, count in dict(tally.statuses).items():
-            rows.add_metric([status], count)
-        yield rows
+        meaning = "Resets, expiries and runs of late rows."
+        yield _labelled(
+            CounterMetricFamily, "estimator_incidents", meaning, "kind", tally.incidents.totals
+        )
+        worst = GaugeMetricFamily(
+            "streamest_estimator_key_incidents",
+            "The same, for the few keys with the most.",
+            labels=["kind", "key"],
+        )
+        for kind in tally.incidents.totals:
+            for key, count in tally.incidents.worst(kind):
+                worst.add_metric([kind, key], count)
+        yield worst
         yield SummaryMetricFamily(
             "streamest_output_commit_seconds",
             "Time spent making output, state and position durable.",
@@ -77,55 +87,42 @@ class _TallyCollector(Collector):
         )
 
 
-class _Server(ThreadingHTTPServer):
-    def __init__(self, host: str, port: int, tally: Tally) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.tally, self.registry = tally, CollectorRegistry()
-        self.registry.register(_TallyCollector(tally))
-        ProcessCollector(registry=self.registry)
-        super().__init__((host, port), _Handler)
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's own waits for a reverse DNS lookup
-
-    def handle_error(self, *_: object) -> None:
-        log.debug("A request for metrics failed.", exc_info=True)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = 10
-
-    def do_GET(self) -> None:
-        status, kind, path = HTTPStatus.OK, "text/plain", self.path.partition("?")[0]
-        if path == "/metrics":
-            encode, kind = choose_encoder(self.headers.get("Accept", ""))
-            body = encode(self.server.registry)
-        elif path == "/health":
-            verdict = health(self.server.tally)
-            status = status if verdict in ("ok", "starting") else HTTPStatus.SERVICE_UNAVAILABLE
-            body = f"{verdict}\n".encode()
-        else:
-            status, body = HTTPStatus.NOT_FOUND, b"Ask for /metrics or /health.\n"
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        """Requests are not worth a line on stderr."""
+def _labelled(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: dict[str, int],
+) -> Metric:
+    family = kind(f"streamest_{name}", meaning, labels=[label])
+    for value, count in dict(values).items():  # a copy, since the run loop may be adding to it
+        family.add_metric([value], count)
+    return family
 
 
 @contextlib.contextmanager
 def served(tally: Tally, host: str, port: int) -> Iterator[None]:
-    shown = f"[{host}]" if ":" in host else host
+    registry, shown = CollectorRegistry(), f"[{host}]" if ":" in host else host
+    registry.register(_TallyCollector(tally))
+    ProcessCollector(registry=registry)
     try:
-        server = _Server(host, port, tally)
+        server, _ = start_wsgi_server(port, host, registry)
     except OSError as error:
         raise OSError(error.errno, error.strerror, f"--metrics {shown}:{port}") from error
+    metrics = make_wsgi_app(registry)
+
+    def app(environ: WSGIEnvironment, start_response: StartResponse) -> Any:
+        if environ["PATH_INFO"] == "/metrics":
+            return metrics(environ, start_response)
+        status, text = "404 Not Found", "Ask for /metrics or /health."
+        if environ["PATH_INFO"] == "/health":
+            text = health(tally)
+            status = "200 OK" if text in ("ok", "starting") else "503 Service Unavailable"
+        start_response(status, [("Content-Type", "text/plain")])
+        return [f"{text}\n".encode()]
+
+    server.set_app(app)
     with server:
-        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         log.info("Metrics are at http://%s:%d/metrics", shown, server.server_address[1])
         try:
             yield

@@ -1,18 +1,20 @@
 """Counts what a run does. It sees every batch once it is written, and every commit."""
 
-import logging
 import time
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from streamest.errors import UserError
 from streamest.estimators.core.batches import STATUSES
 from streamest.pipeline.monitoring.diagnosis import Diagnosis
+from streamest.pipeline.monitoring.incidents import Incidents
 from streamest.pipeline.rows import OutputRows
 from streamest_connectors.batch import Reject
 
-log = logging.getLogger(__name__)
+_OPENING_ROWS = 10  # of each key, which may have no NIS since nothing forecasts them
+_LARGEST_NIS = 1e290  # beyond it, a sum could overflow
 
 
 class Tally:
@@ -23,6 +25,8 @@ class Tally:
         self.first_reject: Reject | None = None
         self.nis_sum = 0.0
         self.nis_count = 0
+        self.infinite_nis = 0  # `ok` rows that no mean could survive
+        self.incidents = Incidents()
         self.commits = 0
         self.commit_seconds = 0.0
         self.rollbacks = 0
@@ -47,16 +51,17 @@ class Tally:
 
     def saw_rows(self, rows: OutputRows) -> None:
         if self.diagnosis:
-            self.diagnosis.saw_rows(rows)
-        status = rows.table["status"]
-        names = status.dtype.categories.to_list()  # type: ignore[attr-defined]
-        codes = status.to_physical().to_numpy()
-        self.statuses.update(dict(zip(names, np.bincount(codes).tolist(), strict=False)))
+            self.diagnosis.saw_rows(replace(rows, origin=None))  # which holds the input's text
+        counts = count_statuses(rows.table["status"])
+        self.statuses.update(counts)
+        self.incidents.saw_rows(rows, counts)
         self.statuses["rejected"] += len(rows.rejects)
         if rows.rejects and not self.first_reject:
             self.first_reject = rows.rejects[0]
         nis = rows.table["nis"].to_numpy()
-        nis = nis[(codes == names.index("ok")) & np.isfinite(nis)]
+        is_ok = (rows.table["status"] == "ok").to_numpy()
+        self.infinite_nis += int(np.count_nonzero(is_ok & (nis >= _LARGEST_NIS)))
+        nis = nis[is_ok & (nis < _LARGEST_NIS)]
         self.nis_sum += float(nis.sum())
         self.nis_count += len(nis)
 
@@ -65,12 +70,22 @@ class Tally:
         self.commit_seconds += seconds
 
     def by_status(self) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in self.statuses.items() if count)
+        return by_status(self.statuses)
 
     def figures(self) -> dict[str, object]:
         """The summary, for a program to read."""
         nis = self.nis_sum / self.nis_count if self.nis_count else None
-        return {"rows": dict(self.statuses), "keys": self.keys, "mean_nis": nis}
+        incidents = {
+            kind: {"count": total, "keys": dict(self.incidents.worst(kind))}
+            for kind, total in self.incidents.totals.items()
+        }
+        return {
+            "rows": dict(self.statuses),
+            "keys": self.keys,
+            "mean_nis": nis,
+            "rows_in_mean_nis": self.nis_count,
+            "incidents": incidents,
+        }
 
     def summary(self) -> list[str]:
         """The closing lines of a run."""
@@ -84,7 +99,12 @@ class Tally:
         ]
         if self.nis_count:
             facts.append(f"mean NIS {self.nis_sum / self.nis_count:.3g}")
+            if self.statuses["ok"] - self.nis_count > _OPENING_ROWS * self.keys:
+                facts[-1] += f" over the {counted(self.nis_count, 'ok row')} with a finite one"
         lines = [f"{counted(self.rows, 'row')}: {self.by_status()}", ", ".join(facts)]
+        if self.infinite_nis:
+            lines.append(f"The NIS is infinite in {counted(self.infinite_nis, 'ok row')}.")
+        lines += self.incidents.lines()
         if self.first_reject:
             lines.append(f"First reject: {self.first_reject}")
         if self.first_reject and self.rejects_place:
@@ -96,53 +116,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-class StartCheck:
-    """Stops a new job whose first rows are mostly useless, since its settings are likely wrong."""
+def count_statuses(status: pl.Series) -> Counter[str]:
+    names = status.dtype.categories.to_list()  # type: ignore[attr-defined]
+    counts = np.bincount(status.to_physical().to_numpy())
+    return Counter(dict(zip(names, counts.tolist(), strict=False)))
 
-    ENOUGH_ROWS = 500
-    FEWEST_ROWS = 10  # of an input that ends sooner
 
-    def __init__(self, readings: tuple[str, ...], enabled: bool = True) -> None:
-        self._readings = readings
-        self._first = Tally() if enabled else None
-        self._unseen = list(readings)
-
-    def saw_rows(self, rows: OutputRows) -> None:
-        if self._first:
-            self._first.saw_rows(rows)
-            self._unseen = [it for it in self._unseen if not rows.numbers[it].is_finite().any()]
-            if self._first.rows >= self.ENOUGH_ROWS:
-                self.judge()
-
-    @property
-    def is_hopeless(self) -> bool:
-        """Whether every row so far has been rejected."""
-        return bool(self._first and 0 < self._first.rows == self._first.statuses["rejected"])
-
-    def judge(self, lenient: bool = False) -> None:
-        """`lenient` is for a short topic, where a few bad messages must not stop the job."""
-        hopeless, first, self._first = self.is_hopeless, self._first, None
-        if not first or not first.rows:
-            return
-        rejected, late, missing = (first.statuses[name] for name in ("rejected", "late", "missing"))
-        # Rows without a reading are common in a sound feed, so it takes more of them.
-        poor = rejected + late > 0.5 * first.rows or rejected + late + missing > 0.9 * first.rows
-        if not hopeless and (lenient or not poor or first.rows < self.FEWEST_ROWS):
-            # A message may lack any field, so a mistyped name is no error, but must not go unsaid.
-            for name in self._unseen[:10]:
-                log.warning("%r holds no number in the first %s.", name, counted(first.rows, "row"))
-            return
-        if first.first_reject and rejected >= max(late, missing):
-            cause = f"The first reject is {first.first_reject}"
-        elif late >= missing:
-            cause = (
-                "Their times go backwards. If the file is newest first, set sort = true in "
-                "'input'; if it mixes sensors, set 'key'"
-            )
-        else:
-            cause = f"They hold no number in {', '.join(map(repr, self._readings[:10]))}"
-        raise UserError(
-            f"Most of the first {counted(first.rows, 'row')} gave no estimate: "
-            f"{first.by_status()}. {cause.rstrip('.')}. "
-            "To go on regardless, set check_start = false."
-        )
+def by_status(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

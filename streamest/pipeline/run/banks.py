@@ -108,7 +108,8 @@ def as_written(batch: Batch, prepared: PreparedJob) -> Batch:
         elif clock.unit:
             nanos, each = batch.times.dt.epoch("ns"), _NANOS_IN[clock.unit]
             numbers[clock.columns[0]] = nanos if each == 1 else nanos // each + nanos % each / each
-    numbers.pop(prepared.request.key or "", None)
+    for name in prepared.request.key_columns:
+        numbers.pop(name, None)
     columns = [
         numbers.get(column.name, column).alias(column.name) if column.dtype == pl.String else column
         for column in batch.copied

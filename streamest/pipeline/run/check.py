@@ -9,7 +9,8 @@ from streamest.errors import UserError
 from streamest.pipeline.job.endpoints import noted_in
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
-from streamest.pipeline.monitoring.tally import StartCheck, counted
+from streamest.pipeline.monitoring.soundness import StartCheck
+from streamest.pipeline.monitoring.tally import counted
 from streamest.pipeline.run.runner import Runner
 from streamest_connectors.batch import Reject
 

@@ -12,6 +12,7 @@ from streamest.estimators.core.frames import column_names, like, to_polars
 from streamest.pipeline.job.job import load_job
 from streamest.pipeline.monitoring.tally import counted
 from streamest.pipeline.rows import beside, output_rows
+from streamest.pipeline.run.forking import refuse_forked
 from streamest_connectors.parsing.frames import frame_batch, named_fields
 from streamest_connectors.parsing.names import as_hinted, matches
 
@@ -28,6 +29,7 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     >>> estimate(frame, {"key": "tank", "kalman": level})["depth"].to_list()
     [2.0, 7.0, 3.0]
     """
+    refuse_forked()
     loaded, columns = load_job(job, with_places=False), column_names(frame)
     prepared = loaded.prepare(as_hinted(columns, loaded.prepare().input_columns))
     # Other columns may hold anything, so they are left alone unless a name is nested or wrong.

@@ -12,7 +12,8 @@ from streamest.errors import UserError
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
 from streamest.pipeline.monitoring.diagnosis import Diagnosis
-from streamest.pipeline.monitoring.tally import StartCheck, Tally
+from streamest.pipeline.monitoring.soundness import RejectCheck, StartCheck
+from streamest.pipeline.monitoring.tally import Tally
 from streamest.pipeline.rows import OutputRows
 from streamest.pipeline.run.banks import Banks
 from streamest.pipeline.run.prefetch import prefetch
@@ -37,7 +38,6 @@ class Delivery(NamedTuple):
     batches: list[OutputRows]
     checkpoint: Checkpoint | None
     keys: int
-    last: bool = False  # a finite input has no whole line left
 
 
 class _Nowhere(Sink):
@@ -131,6 +131,8 @@ class Runner:
 
     def _begin(self, sink: Sink) -> None:
         self.tally.begin(sink.rejects_place, Diagnosis(self.prepared))
+        if (clock := self.prepared.request.time) and not (clock.timezone or clock.unit):
+            self.tally.incidents.local_time_column = clock.columns[-1]
 
     def _work_on(
         self, partitions: Sequence[int], sink: Sink, at_most: int | None = None
@@ -141,41 +143,51 @@ class Runner:
         tally.keys = len(banks)
         tally.resumed |= tally.keys > 0 and not tally.rows
         check = self.start_check(resumed=tally.keys > 0)
+        rejects = RejectCheck(self.job.settings.check_start, source.is_live and not self._until_end)
         polls = source.polls(
             self.prepared.request, start, until_end=self._until_end, at_most=at_most
         )
         if source.can_prefetch:
-            deliveries = self._estimate(banks, prefetch(polls), sink)
+            deliveries = self._estimate(banks, prefetch(polls), sink, check)
             deliveries = prefetch(deliveries, needs_quiet=_reads_the_banks)
         else:
-            deliveries = self._estimate(banks, polls, sink)
+            deliveries = self._estimate(banks, polls, sink, check)
         with closing(deliveries):
             for delivery in deliveries:
-                for rows in delivery.batches:
-                    check.saw_rows(rows)
-                # Every batch may be committed, so the input is judged before its last one counts.
-                if delivery.last or (self._until_end and check.is_hopeless and source.lag() == 0):
-                    check.judge(lenient=source.is_broker)
                 self._deliver(delivery, sink)
-                yield from delivery.batches
+                for rows in delivery.batches:
+                    rejects.saw_rows(rows)
+                    yield rows
+                if delivery.checkpoint:
+                    rejects.judge(at_end=False)
         sink.finish()
+        rejects.judge(at_end=not self._stop.is_set())
 
     def _estimate(
-        self, banks: Banks, polls: Generator[list[Part]], sink: Sink
+        self, banks: Banks, polls: Generator[list[Part]], sink: Sink, check: StartCheck
     ) -> Generator[Delivery]:
-        saved_at, unfinished = time.monotonic(), []
+        source, saved_at, unfinished = self.source, time.monotonic(), []
         with closing(polls):
             for parts in polls:
                 unfinished += [part for part in parts if part.batch.provisional]
                 batches = [banks.filter(part) for part in parts if not part.batch.provisional]
-                waited = math.inf if self.source.wants_commit() else time.monotonic() - saved_at
-                if checkpoint := _checkpoint(banks, sink, waited):
-                    saved_at = time.monotonic()
+                for rows in batches:
+                    check.saw_rows(rows)
+                # Every batch may be committed, so the input is judged before its last one counts.
+                if self._until_end and check.is_hopeless and source.lag() == 0:
+                    check.judge(lenient=source.is_broker)
+                waited = math.inf if source.wants_commit() else time.monotonic() - saved_at
+                checkpoint = None
+                if source.is_live or not check.is_in_doubt:  # a refused job leaves nothing behind
+                    checkpoint = _checkpoint(banks, sink, waited)
+                saved_at = time.monotonic() if checkpoint else saved_at
                 yield Delivery(batches, checkpoint, banks.recent_count())
                 if self._stop.is_set():
                     break
+        if not self._stop.is_set():
+            check.judge(lenient=source.is_broker)
         # A last line without its line end is applied after the last commit, to be read again.
-        yield Delivery([], _checkpoint(banks, sink, math.inf), len(banks), not self._stop.is_set())
+        yield Delivery([], _checkpoint(banks, sink, math.inf), len(banks))
         if unfinished:
             yield Delivery([banks.filter(part) for part in unfinished], None, len(banks))
 

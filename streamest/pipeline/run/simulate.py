@@ -13,6 +13,7 @@ from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
 from streamest_connectors.base import STANDARD_STREAM
 from streamest_connectors.batch import Request, TimeSpec
+from streamest_connectors.merging import MergedInput
 from streamest_connectors.pacing import paced
 from streamest_connectors.parsing.frames import frame_batch
 
@@ -29,7 +30,7 @@ def draw_feed(
     prepared = job.prepare()
     keys = keys or (_DEFAULT_KEYS if job.settings.key else 1)
     frames = simulate(prepared.model, rows=rows, keys=keys, step=step, seed=seed)
-    key = [pl.col("_key").alias(job.settings.key)] if job.settings.key else []
+    key = [pl.col("_key").alias(name) for name in job.key_columns]
 
     def named(frame: pl.DataFrame) -> pl.DataFrame:
         blanks = [pl.lit(None, pl.String).alias(n) for n in prepared.request.keep if n not in frame]
@@ -69,6 +70,8 @@ def write_feed(
     partitions: int | None = None,
 ) -> str:
     """Write to `output`, or else to the job's input. Returns the place."""
+    if output is None and isinstance(job.input, MergedInput):
+        raise UserError("The job has several inputs, and simulate writes one. Give --output.")
     place = output or (job.input.options.path if job.input else STANDARD_STREAM)
     target = read_output(place, Path(), job.endpoints.connections)
     if target.files and target.files[0].exists():

@@ -7,7 +7,7 @@ import polars as pl
 
 from streamest.errors import UserError, suggestion
 from streamest.pipeline.job.job import Job
-from streamest.pipeline.rows import beside
+from streamest.pipeline.rows import beside, key_table
 from streamest.pipeline.run.banks import Banks
 
 
@@ -21,9 +21,9 @@ def current_estimates(job: Job, keys: Sequence[str] = ()) -> pl.DataFrame:
         if absent := [key for key in keys if key not in table["key"]]:
             hint = suggestion(absent[0], known.head(10_000))
             raise UserError(f"No state is stored for the key {absent[0]!r}. {hint}")
-    names = {"key": job.settings.key, "time": " ".join(job.time_columns)}
-    labels = [table[column].alias(name) for column, name in names.items() if name]
-    return beside(pl.DataFrame(labels), table.drop(names))
+    labels = key_table(table["key"], job.key_columns).get_columns()
+    labels += [table["time"].alias(" ".join(job.time_columns))] if job.time_columns else []
+    return beside(pl.DataFrame(labels), table.drop("key", "time"))
 
 
 def load_state(job: Job) -> Banks:

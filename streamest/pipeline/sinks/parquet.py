@@ -3,7 +3,6 @@
 import hashlib
 import io
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +11,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamest.pipeline.state.checkpoints import AppendFile, Manifest, named_in_errors, sync_folder
+from streamest.pipeline.state.checkpoints import (
+    AppendFile,
+    Manifest,
+    named_in_errors,
+    sync_file,
+    sync_folder,
+)
 
 _CELLS_PER_GROUP = 2**21
 _LENGTH_BYTES = 8
@@ -57,7 +62,7 @@ def assemble(path: Path, parts: AppendFile, manifest: Manifest) -> int:
     with named_in_errors(draft), draft.open("wb") as file:
         write_tables(file, itertools.chain(_first_rows(path, kept), staged()), _mark(manifest))
         file.flush()
-        os.fsync(file.fileno())
+        sync_file(file.fileno())
     draft.replace(path)
     sync_folder(path.parent)
     return committed

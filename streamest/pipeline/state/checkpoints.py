@@ -1,8 +1,10 @@
 """The folder beside an output file: a log of states, and a manifest that says what counts."""
 
 import contextlib
+import errno
 import os
 import struct
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,7 @@ from streamest_connectors.batch import Position
 
 _RECORD = struct.Struct("<IQ")  # partition, and the length of the snapshot that follows
 _TAIL_BYTES = 4096
+_CANNOT_SYNC = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM)
 
 
 class Extent(msgspec.Struct, frozen=True):
@@ -81,7 +84,7 @@ class AppendFile:
     def sync(self) -> None:
         if self._file and self._unsynced:
             with named_in_errors(self.path):
-                os.fsync(self._file.fileno())
+                sync_file(self._file.fileno())
             self._unsynced = False
 
     def extent(self) -> Extent:
@@ -109,14 +112,28 @@ def named_in_errors(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
+def sync_file(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache, and not every disk can do better."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
-    """Make the folder's names durable. Windows has no such call."""
-    if os.name == "posix":
+    """Make the folder's names durable. Windows and some network shares have no such call."""
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 class CheckpointFolder:
