@@ -16,7 +16,7 @@ from streamest.pipeline.job.job import load_job
 from streamest.pipeline.monitoring.tally import Tally
 from streamest.pipeline.run.runner import run_job
 from streamest_connectors.batch import Request, TimeSpec
-from streamest_connectors.files.batches import InputOptions, open_source
+from streamest_connectors.files.batches import FileBatches, InputOptions
 
 ROWS = 1_000_000
 REQUEST = Request(("x", "y"), "id", TimeSpec(("t",)))
@@ -50,7 +50,7 @@ def write_logs(folder: Path) -> dict[str, Path]:
 
 
 def read(path: Path) -> tuple[int, float]:
-    with closing(open_source(InputOptions(str(path)))) as source:
+    with closing(FileBatches(InputOptions(str(path)))) as source:
         totals = [(batch.height, batch.numbers["x"].sum()) for batch in source.batches(REQUEST)]
     return sum(rows for rows, _ in totals), sum(total for _, total in totals)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from streamest.errors import UserError
-from streamest_connectors.files.encodings import encoding_of
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -28,9 +27,11 @@ def read_text(path: Path) -> str:
     if len(raw) > MAX_BYTES:
         raise UserError("A job is a TOML file of at most 1 MiB. Is this a data file?")
     try:
-        return raw.decode(encoding_of(raw)).removeprefix("\ufeff")
+        return raw.decode("utf-8-sig")
     except UnicodeError:
-        raise UserError("A job is a TOML file, and this is not text.") from None
+        raise UserError(
+            "A job is a TOML file, and this is not UTF-8 text. Save it as UTF-8."
+        ) from None
 
 
 def parse(text: str) -> dict[str, Any]:

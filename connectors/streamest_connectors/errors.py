@@ -15,6 +15,18 @@ class UserError(ValueError):
         return "\n".join(self.problems)
 
 
+class NotText(UserError):
+    """A file does not decode."""
+
+
+class NewestFirst(UserError):
+    """An input runs backwards in time, and must be sorted."""
+
+
+class AmbiguousNumbers(UserError):
+    """A mark in a column could be decimal or could group digits."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists some.
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from streamest.errors import UserError
 from streamest_connectors.batch import Batch, Request, TimeSpec, joined
+from streamest_connectors.errors import AmbiguousNumbers, NewestFirst
 from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.source import FileSource
 
@@ -152,9 +153,9 @@ class Survey:
     def _is_numeric(self, name: str) -> bool:
         try:
             first = self.read(Request((name,)), _FIRST_ROWS)
-        except UserError as error:
-            if "decimal" in str(error):
-                raise
+        except AmbiguousNumbers:
+            raise
+        except UserError:
             return False
         return len(first.rejects) <= 0.2 * first.height
 
@@ -181,9 +182,7 @@ class Survey:
             time = replace(time, unit=unit)  # type: ignore[arg-type]
         try:
             first = self.read(Request((), time=time), _FIRST_ROWS)
-        except UserError as error:
-            if "input.sort" not in str(error) or self.input.sort:
-                raise
+        except NewestFirst:
             self.input = msgspec.structs.replace(self.input, sort=True)
             return self._tried(time)
         return time if first.height > len(first.rejects) else None

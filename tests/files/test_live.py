@@ -1,6 +1,9 @@
 import gzip
 import os
+import select
 import shutil
+import subprocess
+import sys
 import time
 
 import polars as pl
@@ -145,13 +148,47 @@ def test_a_stray_quote_holds_up_a_pipe_only_until_the_next_row(pipe):
     assert (follower.news(), follower.result.lines) == ([3], [3])
 
 
-def test_a_serial_port():
+def test_a_pipe_where_select_takes_only_sockets(pipe, monkeypatch):
+    def refuse(*_):
+        raise OSError("not a socket")
+
+    monkeypatch.setattr("select.select", refuse)
+    pipe.write(b"n,x\n1,1\n2,2")
+    pipe.close()
+    assert read("-", X).values == [1, 2]
+
+
+def test_a_file_where_there_is_no_pread(save, monkeypatch):
+    monkeypatch.delattr("os.pread")
+    assert read(save("x\n1\n2\n"), X, block=2).values == [1, 2]
+
+
+def test_a_serial_port_is_raw_and_may_be_unplugged(caplog):
     device, port = os.openpty()
     follower = Follower(os.ttyname(port))
-    os.write(device, b"n,x\r\n1,1\r\n")
-    assert follower.news() == [1]
+    os.write(device, b"n,x\r\n1,1\r\n2,123\x7f.5\r\n\x04\x03\r\n3,3\r\n4,12")
+    while len(follower.result.rows) < 2:
+        follower.news()
+    assert not select.select([device], [], [], 0)[0], "the input was echoed"
     os.close(device)
     os.close(port)
+    for batch in follower.batches:
+        follower.result.add(batch)
+    assert (follower.result.values, follower.result.lines) == ([1, 3], [3, 4, 6])
+    assert "disconnected" in caplog.text
+
+
+def test_a_serial_port_does_not_become_the_controlling_terminal():
+    device, port = os.openpty()
+    script = (
+        "import pathlib, sys; from streamest_connectors.files.pipes import PipeStream;"
+        "port = PipeStream(pathlib.Path(sys.argv[1])); open('/dev/tty')"
+    )
+    command = [sys.executable, "-c", script, os.ttyname(port)]
+    result = subprocess.run(command, start_new_session=True, capture_output=True, text=True)
+    os.close(device)
+    os.close(port)
+    assert "No such device or address: '/dev/tty'" in result.stderr
 
 
 @pytest.mark.parametrize("rows_before", [[], [1]])

@@ -152,6 +152,26 @@ def test_a_glob_in_natural_order_with_each_file_its_own_way(save, tmp_path):
         read(tmp_path / "log*", TIMED, first.position)
 
 
+def test_the_positions_in_a_glob_share_one_list_of_files(save, tmp_path):
+    for number in range(30):
+        save(f"x\n{number}\n", f"log{number}.csv")
+    source = source_of(tmp_path / "log*")
+    positions = [batch.position for batch in source.batches(X) if batch.height]
+    source.close()
+    assert source.progress() == 1, "progress is asked for by another thread, at any moment"
+    assert len({id(position["done"]) for position in positions}) == 2
+    assert read(tmp_path / "log*", X, positions[26]).values == [27, 28, 29]
+
+
+@pytest.mark.parametrize(("saved_as", "found"), [("cp1252", "cp1252"), ("utf-16", "utf_16")])
+def test_a_position_that_holds_a_detected_encoding_resumes(save, saved_as, found):
+    request = Request(("T °C",))
+    position = read(save("n,T °C\n1,1\n".encode(saved_as)), request, encoding=found).position
+    path = save("n,T °C\n1,1\n2,2\n".encode(saved_as))
+    assert source_of(path).columns(["T °C"]) == ["T °C"]
+    assert read(path, request, position).values == [2]
+
+
 def test_files_numbered_backwards_in_time_name_sort(save, tmp_path):
     save("time,x\n2024-01-02,2\n", "log.1")
     save("time,x\n2024-01-01,1\n", "log.2")

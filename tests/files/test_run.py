@@ -41,8 +41,11 @@ def floats(column):
 )
 def test_every_form_of_a_table_gives_the_clean_estimates(tmp_path_factory, form, encoding, packing):
     folder = tmp_path_factory.mktemp("run")
-    (folder / "in.csv").write_bytes(PACKINGS[packing](ENCODINGS[encoding](table_text(**form))))
-    table, rejects = run(folder, key="key", time="time", kalman=level("x", "y"))
+    (folder / "in.csv").write_bytes(
+        PACKINGS[packing](table_text(**form).encode(ENCODINGS[encoding]))
+    )
+    input = {"path": "in.csv"} | ({"encoding": encoding} if encoding else {})
+    table, rejects = run(folder, input=input, key="key", time="time", kalman=level("x", "y"))
     estimates = table.select("key", "time", pl.col("x", "y").cast(float)).rows()
     assert (estimates, rejects) == ([(k, t, float(x), float(y)) for k, t, x, y in TABLE], [])
 

@@ -1,14 +1,15 @@
 """Each form in which people save a table gives the clean file's rows."""
 
 import bz2
-import codecs
 import gzip
+import lzma
 import re
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 
 import openpyxl
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,20 +72,18 @@ FORMS = {
     "end": ["\n", "\r\n", "\r", "\r\r\n"],
     "last_end": [True, False],
 }
-ENCODINGS = {
-    "utf-8": str.encode,
-    "utf-8-sig": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "utf-16 without a BOM": lambda text: text.encode("utf-16-le"),
-    "cp1252": lambda text: text.encode("cp1252"),
-}
+ENCODINGS = {None: "utf-8-sig", "utf-8": "utf-8", "utf-16": "utf-16", "cp1252": "cp1252"}
 PACKINGS = {
     "plain": bytes,
     "gzip": gzip.compress,
     "gzip in two members": lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:]),
     "bzip2": lambda data: bz2.compress(data, 1),
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "gzip, padded with zeros": lambda data: gzip.compress(data) + bytes(512),
+    "zstd, after a skippable frame": lambda data: (
+        b"\x50\x2a\x4d\x18\2\0\0\0hi" + pa.compress(data, "zstd", asbytes=True)
+    ),
 }
 
 
@@ -101,7 +100,10 @@ def test_one_form(save, name, value):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_encodings_and_compression_whatever_the_extension(save, encoding, packing):
-    assert_clean(save(PACKINGS[packing](ENCODINGS[encoding](table_text())), "log.dat"))
+    assert_clean(
+        save(PACKINGS[packing](table_text().encode(ENCODINGS[encoding])), "log.dat"),
+        encoding=encoding,
+    )
 
 
 @given(
@@ -112,8 +114,8 @@ def test_encodings_and_compression_whatever_the_extension(save, encoding, packin
 )
 def test_forms_in_combination(tmp_path_factory, form, encoding, packing, block):
     path = tmp_path_factory.mktemp("forms") / "log.txt"
-    path.write_bytes(PACKINGS[packing](ENCODINGS[encoding](table_text(**form))))
-    assert_clean(path, block=block)
+    path.write_bytes(PACKINGS[packing](table_text(**form).encode(ENCODINGS[encoding])))
+    assert_clean(path, block=block, encoding=encoding)
 
 
 def test_padded_cells(save):
@@ -215,15 +217,17 @@ def test_a_decimal_after_a_million_integers(save, late):
     assert list(source.batches(X))[-1].numbers["x"][-1] == 1.5
 
 
-def test_windows_text_after_megabytes_of_ascii(save):
-    path = save(("key,x\n" + "a,1\n" * 10**6 + "Genève,2\n").encode("cp1252"))
-    assert list(source_of(path).batches(Request(("x",), "key")))[-1].keys[-1] == "Genève"
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_that_does_not_decode_names_encoding(save, encoding):
+    path = save("x,T °C\r\n1,2\r\n3,4\r\n".encode(encoding))
+    with pytest.raises(UserError, match=r"not text in the encoding UTF-8.*input\.encoding"):
+        read(path, X)
+    assert read(path, Request(("T °C",)), encoding=encoding).values == [2, 4]
 
 
-@pytest.mark.parametrize("name", ["°", "T °C", "µg/m³", "Größe", "é", "€", "Ñandú"])
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_a_lone_accent_in_the_header(save, name, encoding):
-    assert read(save(f"n,{name}\n1,2\n".encode(encoding)), Request((name,))).values == [2]
+@pytest.mark.parametrize("name", ["PAR1", "BZh1"])
+def test_a_first_name_like_a_formats_signature(save, name):
+    assert read(save(f"{name},x\n1,2\n"), X).values == [2]
 
 
 def test_another_encoding_by_name(save):
@@ -323,13 +327,38 @@ def test_parquet(tmp_path):
     assert_clean(tmp_path / "log.parquet", request=request, block=64)
 
 
+def test_parquet_with_an_offset_and_uuids(tmp_path):
+    moment = datetime(1970, 1, 1, 5, 30, 1, tzinfo=timezone(timedelta(hours=5, minutes=30)))
+    columns = {"key": pa.array([bytes(16)], pa.uuid()), "time": [moment], "x": [1], "y": [2]}
+    pyarrow.parquet.write_table(pa.table(columns), tmp_path / "log.parquet")
+    key = "00000000-0000-0000-0000-000000000000"
+    assert read(tmp_path / "log.parquet").rows == [(key, 10**6, 1, 2)]
+
+
+def test_a_parquet_page_must_match_its_checksum(tmp_path):
+    path, table = tmp_path / "log.parquet", pa.table({"x": [0x1122334455]})
+    pyarrow.parquet.write_table(table, path, compression="none", write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"\x55\x44\x33", b"\x55\x45\x33", 1))
+    with pytest.raises(UserError, match="damaged"):
+        read(path, X)
+
+
+def test_a_workbooks_stopwatch_passes_24_hours(tmp_path):
+    book, hours = openpyxl.Workbook(), [23, 24, 49.5]
+    for row in [["t", "x"], *([timedelta(hours=hour), 1] for hour in hours)]:
+        book.active.append(row)
+    book.save(tmp_path / "log.xlsx")
+    rows = read(tmp_path / "log.xlsx", Request((), time=TimeSpec(("t",)))).rows
+    assert rows == [(hour * 3600 * 10**9,) for hour in hours]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "is empty"),
         (b"\n \n", "is empty"),
         (gzip.compress(b"x\n" + bytes(range(48, 58)) * 999)[:-12], "cut short"),
-        (b"PAR1 and no more", "no valid Parquet"),
+        (b"PAR1\x15 and no more", "no valid Parquet"),
         (b"PK\3\4 and no more", "not a readable .xlsx"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\n", ".xls"),
         (b'[\n  {"x": 1}\n]\n', "JSON Lines"),

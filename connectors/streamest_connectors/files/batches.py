@@ -4,23 +4,20 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 
 from streamest_connectors.batch import Batch, Position, Request
-from streamest_connectors.errors import UserError
+from streamest_connectors.errors import NewestFirst, NotText, UserError
 from streamest_connectors.files.lines import BLOCK_BYTES
 from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.ordering import is_newest_first, opening_of, sorted_by_time
-from streamest_connectors.files.readers.excel import WorkbookStream
-from streamest_connectors.files.readers.text import TextFile
 from streamest_connectors.files.rotation import Walk
 from streamest_connectors.pacing import without_skipped
 from streamest_connectors.parsing.conversion import Converter
 from streamest_connectors.parsing.names import as_hinted, locate, matches, requested_names
 
-__all__ = ["FileBatches", "InputOptions", "open_source"]
+__all__ = ["FileBatches", "InputOptions"]
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +33,8 @@ class FileBatches:
         self._block_bytes = block_bytes
         self._walk = Walk(options, block_bytes)
         self._used = False
-        stream = getattr(self._walk.reader, "stream", None)
-        if isinstance(stream, WorkbookStream) and stream.titles[1:] and options.sheet is None:
-            log.warning("Reading the first of the sheets %s. input.sheet chooses.", stream.titles)
-
-    @property
-    def paths(self) -> list[Path]:
-        """The files that are read."""
-        return [] if self._options.path == "-" else list(self._walk.files.values())
+        if (stream := self._walk.reader.stream) and stream.notice:
+            log.warning(stream.notice)
 
     @property
     def can_resume(self) -> bool:
@@ -56,17 +47,18 @@ class FileBatches:
         The hints tell which line is the header. On a live input this waits for the first row.
         """
         try:
-            while not self._has_layout(hints, self._options.follow and not until_end):
+            while not self._has_columns(hints, self._options.follow and not until_end):
                 pass
-        except UserError:
-            # A rotated log may be empty or lack its header, and a stored position then holds the
-            # layout. Without one, `batches` meets this same error.
-            if not (self._options.follow and hints and self.can_resume):
+        except UserError as error:
+            # A stored position may hold the layout that a rotated log lacks, or the encoding.
+            # Without one, `batches` meets this same error.
+            may_be_stored = self._options.follow or isinstance(error, NotText)
+            if not (may_be_stored and hints and self.can_resume):
                 raise
             return list(hints)
         reader = self._walk.reader
         columns = as_hinted([name for name in reader.columns() if name], hints)
-        if isinstance(reader, TextFile) and reader.is_json:
+        if not reader.has_fixed_columns:
             unseen = [hint for hint in dict.fromkeys(hints) if not matches(hint, columns)]
             columns += [hint for hint in unseen if self._may_appear(hint)]
         return columns
@@ -108,7 +100,7 @@ class FileBatches:
         if "place" in position:
             self._walk.resume(position)
         else:
-            while not self._has_layout(requested_names(request), live):
+            while not self._has_columns(requested_names(request), live):
                 yield idle
             converter = self._settled_converter(request, converter)
             idle = converter.nothing(position)
@@ -125,8 +117,8 @@ class FileBatches:
             idle = replace(idle, position=after)
             yield replace(batch, position=after, provisional=step.provisional)
 
-    def _has_layout(self, hints: Sequence[str], live: bool) -> bool:
-        found = self._walk.find_layout(hints, live=live)
+    def _has_columns(self, hints: Sequence[str], live: bool) -> bool:
+        found = self._walk.find_columns(hints, live=live)
         if not found and self._walk.has_ended(live=live):
             raise UserError(f"The input {self._walk.reader.name} is empty.")
         return found
@@ -138,12 +130,12 @@ class FileBatches:
         """Learn from the first rows how values are written, and which way time runs."""
         reader = self._walk.reader
         names = requested_names(request)
-        if isinstance(reader, TextFile) and reader.is_json:
+        if not reader.has_fixed_columns:
             locate(names, self.columns(names), reader.name)
         sample = reader.sample(request)
         converter.settle(
             sample,
-            reader.layout.delimiter if isinstance(reader, TextFile) and reader.layout else None,
+            reader.layout.delimiter if reader.layout else None,
         )
         # Resolving a timezone needs the direction of time, so this trial does without.
         on_the_clock = replace(request, time=request.time and replace(request.time, timezone=None))
@@ -156,7 +148,7 @@ class FileBatches:
         }
         if is_newest_first(batch):
             if not self._options.sort:
-                raise UserError(f"{reader.name} has its newest rows first. {_SORT}")
+                raise NewestFirst(f"{reader.name} has its newest rows first. {_SORT}")
             settled["newest_first"] = True
         return self._converter(request, settled)
 
@@ -167,7 +159,7 @@ class FileBatches:
             return opening
         key, seconds = opening_of(batch) or (None, 0.0)
         if opening and key is not None and key == opening[1] and seconds < float(str(opening[2])):
-            raise UserError(
+            raise NewestFirst(
                 f"{name} comes after {opening[0]} by name, but before it in time. {_SORT}"
             )
         return [name, key, seconds]
@@ -182,7 +174,3 @@ class FileBatches:
         if self._options.follow or not self.can_resume:
             return True
         return any(cells[field].count() for cells in self._survey(Request((), keep=(field,))))
-
-
-def open_source(options: InputOptions) -> FileBatches:
-    return FileBatches(options)

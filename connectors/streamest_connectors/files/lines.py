@@ -1,6 +1,7 @@
 """Cuts a stream into blocks of whole lines, and keeps the place that a later run resumes from."""
 
 import codecs
+import contextlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamest_connectors.batch import Reject
-from streamest_connectors.errors import UserError
-from streamest_connectors.files.encodings import encoding_of, is_wide, to_utf8
+from streamest_connectors.errors import NotText, UserError
 from streamest_connectors.files.streams import Stream
 from streamest_connectors.limits import MAX_LINE_BYTES
 
 BLOCK_BYTES = 2**21
+NOT_TEXT = "the line holds bytes that are not text (input.encoding names the encoding)"
 
 _BLOCK_LINES = 2**17  # bounds the memory of a block whose short lines are all rejects
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+_STRAY_BYTE = re.compile("[\0\udc80-\udcff]")  # NUL, or what did not decode
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Block:
     def line(self, index: int) -> str:
         return self.data[self.ends[index - 1] + 1 if index else 0 : self.ends[index]].decode()
 
+    def first_lines(self, count: int) -> list[str]:
+        return [self.line(index) for index in range(min(count, len(self)))]
+
     def reject(self, row: int, reason: str) -> Reject:
         where = {"file": self.file, "line": self.lines_before + row + 1}
         return Reject(where, reason, self.line(row))
@@ -53,9 +57,7 @@ class LineReader:
     def __init__(self, stream: Stream, name: str, encoding: str | None) -> None:
         self._stream = stream
         self._name = name
-        self._encoding = encoding
-        self._wide: codecs.IncrementalDecoder | None = None
-        self._started = False
+        self._set_encoding(encoding)
         self._buffer = b""
         self._offset = self._checksum = self._lines = 0
         self._after_return = False  # a line feed that comes next belongs to the line before
@@ -73,10 +75,10 @@ class LineReader:
 
     def resume(self, place: dict[str, Any]) -> bool:
         """Move to `place`. False if the bytes before it are not the ones that were read then."""
+        self._set_encoding(self._encoding or place["encoding"])
         while self._offset < place["offset"] and (self._buffer or self._fill(BLOCK_BYTES)):
             self._pass(min(len(self._buffer), place["offset"] - self._offset))
         self._lines, self._after_return = place["lines"], place["after_return"]
-        self._encoding = self._encoding or place["encoding"]
         return (self._offset, self._checksum) == (place["offset"], place["checksum"])
 
     def peek(self, size: int, *, final: bool = False, wait: bool = True) -> Block:
@@ -121,26 +123,25 @@ class LineReader:
         return end + 1
 
     def _fill(self, size: int) -> bool:
-        chunk = self._stream.read(size if self._started else max(size, 4096))
+        chunk = self._stream.read(size)
         self.at_end = chunk == b""
         if not chunk:
             return False
-        if not self._started:
-            self._start(chunk)
-        self._buffer += self._wide.decode(chunk).encode() if self._wide else chunk
+        self._buffer += self._decode(chunk).encode() if self._is_wide else chunk
         return True
 
-    def _start(self, chunk: bytes) -> None:
+    def _set_encoding(self, encoding: str | None) -> None:
         """UTF-16 is recoded ahead of everything else, since even its line ends differ."""
-        self._started = True
-        if self._encoding is None and is_wide(chunk):
-            self._encoding = encoding_of(chunk[: min(4096, len(chunk) // 2 * 2)])
-        if self._encoding and b"\0" in "\n".encode(self._encoding):
-            self._wide = codecs.getincrementaldecoder(self._encoding)("replace")
-            try:
-                codecs.getincrementaldecoder(self._encoding)("replace").decode(chunk[:4])
-            except UnicodeError:
-                raise UserError(f"{self._name} is not in the encoding {self._encoding}.") from None
+        self._encoding = encoding
+        self._is_wide = b"\0" in "\n".encode(encoding or "utf-8")
+        errors = "replace" if self._is_wide else "surrogateescape"
+        self._decoder = codecs.getincrementaldecoder(encoding or "utf-8")(errors)
+
+    def _decode(self, data: bytes) -> str:
+        try:
+            return self._decoder.decode(data)
+        except UnicodeError:
+            raise NotText(f"{self._name} is not in input.encoding, {self._encoding}.") from None
 
     def _pass(self, length: int) -> None:
         self._checksum = crc32c.crc32c(memoryview(self._buffer)[:length], self._checksum)
@@ -155,14 +156,16 @@ class LineReader:
             data += b"\n"
         garbled: list[int] = []
         if not data.isascii() or b"\0" in data:
-            data, garbled = to_utf8(data, self._encoding_for(data))
+            text = data.decode() if self._is_wide else self._decode(data)
+            data, garbled = _as_utf8(text.replace("\ufeff", ""))
         return Block(data, self._name, self._lines, garbled, raw)
 
-    def _encoding_for(self, data: bytes) -> str:
-        """ASCII fits every candidate, so the first line with anything else settles the encoding."""
-        if self._encoding is None and (found := _NOT_ASCII.search(data)):
-            start, end = data.rfind(b"\n", 0, found.start()) + 1, data.find(b"\n", found.start())
-            self._encoding = encoding_of(
-                data[max(start, found.start() - 4096) : end].replace(b"\0", b"")
-            )
-        return "utf_8" if self._wide else self._encoding or "utf_8"
+
+def _as_utf8(text: str) -> tuple[bytes, list[int]]:
+    """The text, and the indices of the lines with bytes that did not decode."""
+    with contextlib.suppress(UnicodeError):
+        if "\0" not in text:
+            return text.encode(), []
+    garbled = [index for index, line in enumerate(text.split("\n")) if _STRAY_BYTE.search(line)]
+    shown = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return shown.encode(), garbled

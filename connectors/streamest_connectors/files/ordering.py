@@ -13,6 +13,7 @@ from streamest_connectors.batch import (
     joined,
 )
 from streamest_connectors.errors import UserError
+from streamest_connectors.files.paths import natural_order
 
 _ROWS_PER_BATCH = 2**16
 
@@ -47,8 +48,12 @@ def sorted_by_time(batches: Iterable[Batch], position: Position | None) -> Itera
     """Hold the whole input, and give it oldest first. Rows of equal time keep the log's order."""
     everything = list(batches)
     last = everything[-1].position
+    reached = natural_order(last.get("file", ""))
+    done = {
+        name: size for name, size in last.get("done", {}).items() if natural_order(name) < reached
+    }
     identity = [
-        last.get("done"),
+        done if "done" in last else None,
         last.get("place", {}).get("checksum"),
         sum(batch.height for batch in everything),
     ]

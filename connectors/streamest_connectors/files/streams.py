@@ -1,102 +1,79 @@
-"""The bytes of a file, a compressed file or a pipe."""
+"""The bytes of a file or a compressed file."""
 
+import bz2
+import gzip
+import lzma
 import os
-import select
-import sys
+import re
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Any, Protocol
 
 import pyarrow as pa
 
 from streamest_connectors.errors import UserError
 
-POLL_SECONDS = 0.05
-
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda file: pa.input_stream(file, "zstd"),
+}
 _REMEMBERED_BYTES = 1024
 
 
 class Stream(Protocol):
-    is_live: bool  # whether a read may give less than is to come
+    is_live: bool = False  # whether a read may give less than is to come
+    is_truncated: bool = False  # whether bytes that were read have since been overwritten
+    progress: float | None = None  # the share that has been read
+    notice: str | None = None  # what the user should know of how it is read
 
     def read(self, size: int) -> bytes | None:
         """About `size` bytes. None while a pipe is silent, and b"" at the end as it is now."""
 
-    def progress(self) -> float | None: ...
+    def is_at(self, path: Path) -> bool:
+        """Whether `path` still leads to the file being read."""
+        return True
 
     def close(self) -> None: ...
 
 
-class PipeStream:
-    """Standard input, a named pipe or a serial port. A read returns as soon as there are bytes."""
-
-    is_live = True
-
-    def __init__(self, path: Path | None) -> None:
-        self._file = None if path is None else path.open("rb", buffering=0)
-        self._descriptor = (self._file or sys.stdin).fileno()
-        self._ended = False
-
-    def read(self, size: int) -> bytes | None:
-        received = bytearray()
-        while not self._ended and len(received) < size:
-            if not select.select([self._descriptor], [], [], 0 if received else POLL_SECONDS)[0]:
-                break
-            chunk = os.read(self._descriptor, 2**16)
-            self._ended = not chunk
-            received += chunk
-        return bytes(received) if received or self._ended else None
-
-    def progress(self) -> float | None:
-        return None
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-
-class FileStream:
+class FileStream(Stream):
     """A file, unpacked if it is compressed, whatever its name."""
-
-    is_live = False
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = path.open("rb", buffering=0)
-        start = os.pread(self._file.fileno(), 4, 0)
-        kinds = (kind for magic, kind in _COMPRESSIONS.items() if start.startswith(magic))
-        self._compression = next(kinds, None)
-        self._unpacked = self._compression and pa.CompressedInputStream(
-            self._file, self._compression
-        )
+        start = self._file.read(10)
+        self._file.seek(0)
+        unpackers = (unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, start))
+        self._unpacked = next((unpack(self._file) for unpack in unpackers), None)
         self._latest = b""
-        self.truncated = False
+        self.progress = 0.0
 
     def read(self, size: int) -> bytes:
-        if self._unpacked:
-            try:
-                return bytes(self._unpacked.read(size))
-            except OSError as error:
-                raise UserError(
-                    f"{self._path} is damaged or cut short, and cannot be unpacked: {error}"
-                ) from None
-        start = self._file.tell() - len(self._latest)
+        try:
+            chunk = self._unpacked.read(size) if self._unpacked else self._read_plain(size)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise UserError(f"{self._path} is damaged or cut short: {error}") from None
+        self.progress = min(1.0, self._file.tell() / max(1, os.fstat(self._file.fileno()).st_size))
+        return chunk
+
+    def _read_plain(self, size: int) -> bytes:
         chunk = self._file.read(size)
         # A file that was emptied may already have grown past our place in it.
-        self.truncated |= os.pread(self._file.fileno(), len(self._latest), start) != self._latest
-        if self.truncated:
+        end = self._file.tell()
+        self._file.seek(max(0, end - len(chunk) - len(self._latest)))
+        self.is_truncated |= self._file.read(len(self._latest)) != self._latest
+        self._file.seek(end)
+        if self.is_truncated:
             return b""
         self._latest = (self._latest + chunk[-_REMEMBERED_BYTES:])[-_REMEMBERED_BYTES:]
         return chunk
 
     def is_at(self, path: Path) -> bool:
-        """Whether `path` still leads to the file being read."""
         return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
-
-    def progress(self) -> float:
-        if self._file.closed:
-            return 1.0
-        return min(1.0, self._file.tell() / max(1, os.fstat(self._file.fileno()).st_size))
 
     def close(self) -> None:
         self._file.close()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,10 @@ class Cells:
     records: NDArray[np.int64]  # the record that each row came from
     origin: Origin  # by record
     faults: dict[int, str] = field(default_factory=dict)  # by record, for those that are no row
-    is_furniture: Callable[[int], bool] | None = None  # tells a repeated header from a bad row
+    is_header_line: Callable[[int], bool] | None = None  # tells a repeat from a bad row
+
+    def head(self, rows: int) -> "Cells":
+        return replace(self, frame=self.frame.head(rows), records=self.records[:rows])
 
 
 def frame_of(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
@@ -112,7 +115,7 @@ class Converter:
         rejects = [
             cells.origin.reject(record, reason)
             for record, reason in sorted(by_record.items())
-            if not (cells.is_furniture and cells.is_furniture(record))
+            if not (cells.is_header_line and cells.is_header_line(record))
         ]
         origin = RowOrigin(cells.origin, records)
         return Batch(

@@ -36,7 +36,7 @@ def frame_batch(
     chosen = named_fields(frame, requested_names(request))
     cells = Cells(chosen, np.arange(frame.height), FrameOrigin(chosen))
     converter = Converter(request, missing)
-    converter.settle(Cells(chosen.head(1000), cells.records[:1000], cells.origin), None)
+    converter.settle(cells.head(1000), None)
     return converter.convert(cells, {})
 
 

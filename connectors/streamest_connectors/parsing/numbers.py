@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from streamest_connectors.errors import UserError
+from streamest_connectors.errors import AmbiguousNumbers, UserError
 from streamest_connectors.parsing.screening import surely_lacks
 
 MISSING_MARKERS = (
@@ -47,7 +47,7 @@ def _evident_mark(text: pl.Series) -> str | None:
 
 
 def _ambiguous(cells: pl.Series) -> UserError:
-    return UserError(
+    return AmbiguousNumbers(
         f"In the column '{cells.name}', {cells[0]!r} could have a decimal mark or a thousands "
         'separator. Set input.decimal to "," or ".".'
     )

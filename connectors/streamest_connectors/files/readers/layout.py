@@ -33,7 +33,8 @@ class Layout(msgspec.Struct, frozen=True):
     names: list[str]
     start: int  # the number of lines above the first row
     width: int  # the number of fields in most rows
-    furniture: list[str]  # titles, header and units, which may come again further down
+    # Titles, header and units, which may come again further down.
+    header_lines: list[str] = msgspec.field(name="furniture")
     strays: list[int] = []  # lines above the header that look like rows
     stamps: bool = False  # whether spaces are the delimiter and also lie within the time
 
@@ -134,10 +135,10 @@ def _below_header(
     width = _usual_width(lines, start, delimiter) or len(names)
     stamps = delimiter == " " and width != len(names) == _usual_width(lines, start, " ", True)
     width = len(names) if stamps else width
-    furniture = [line.strip() for line in lines[:start] if line.strip()]
-    layout = Layout(delimiter, names, start, width, furniture, [], stamps)
+    header_lines = [line.strip() for line in lines[:start] if line.strip()]
+    layout = Layout(delimiter, names, start, width, header_lines, [], stamps)
     strays = [number for number in range(index) if _is_row_like(lines[number], layout)]
-    return msgspec.structs.replace(layout, strays=strays, furniture=furniture[-20:])
+    return msgspec.structs.replace(layout, strays=strays, header_lines=header_lines[-20:])
 
 
 def _without_header(lines: Sequence[str], names: list[str], options: InputOptions) -> Layout:

@@ -1,141 +1,146 @@
-"""One file or pipe of text: a delimited table, or JSON Lines."""
+"""One file or pipe of text, in whichever format its first lines show."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import msgspec
-import numpy as np
 
-from streamest_connectors.batch import Request, RowOrigin
-from streamest_connectors.errors import UserError
+from streamest_connectors.batch import Request
+from streamest_connectors.errors import NotText, UserError
 from streamest_connectors.files.lines import BLOCK_BYTES, Block, LineReader
 from streamest_connectors.files.options import InputOptions
-from streamest_connectors.files.readers.csv import NOT_TEXT, Splitter
+from streamest_connectors.files.readers.base import SAMPLE_ROWS, LineFormat, Place, Reader
+from streamest_connectors.files.readers.delimited import Table
+from streamest_connectors.files.readers.json_lines import JsonLines
 from streamest_connectors.files.readers.layout import Layout, find_layout
 from streamest_connectors.files.streams import Stream
 from streamest_connectors.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER
 from streamest_connectors.parsing.conversion import Cells
-from streamest_connectors.parsing.messages import field_names, message_cells
-from streamest_connectors.parsing.names import matches, requested_names
+from streamest_connectors.parsing.names import matches
 
-_BINARY = (b"\x1f\x8b", b"\x28\xb5", b"PAR1", b"PK\3\4", b"\xd0\xcf", b"\xfd7zXZ", b"SQLite f")
+# Text that none of these recognises is a delimited table.
+_LINE_FORMATS = (JsonLines,)
+_BINARY = (b"\x1f\x8b", b"\x28\xb5", b"PAR1\x15", b"PK\3\4", b"\xd0\xcf", b"\xfd7zXZ", b"SQLite f")
 _HEAD_LINES = MAX_LINES_ABOVE_HEADER + 200
 
 
-class TextFile:
-    """Reads cells a block at a time. `place` says how far, and how the text is laid out."""
+class TextReader(Reader):
+    stream: Stream
 
     def __init__(self, stream: Stream, name: str, options: InputOptions, block_bytes: int) -> None:
-        self.stream = stream
-        self.name = name
+        self.stream, self.name, self.at_end = stream, name, False
         self._options = options
         self._block_bytes = block_bytes
         self._lines = LineReader(stream, name, options.encoding)
-        self._splitter: Splitter | None = None
-        self._waiting = False  # whether the first lines have been fetched, and not yet read
-        self.layout: Layout | None = None
-        self.is_json = False
+        self._format: LineFormat | None = None
+        self._head_is_unread = False  # if so, the next read must not wait for more
 
     @property
-    def at_end(self) -> bool:
-        return self._lines.at_end
+    def place(self) -> Place:
+        known = self._format.place if self._format else {}
+        return self._lines.place | {"json": False, "layout": None} | known
 
-    @property
-    def is_open(self) -> bool:
-        """Whether enough has been seen to know the layout."""
-        return self.is_json or self.layout is not None
-
-    @property
-    def place(self) -> dict[str, Any]:
-        return self._lines.place | {
-            "json": self.is_json,
-            "layout": msgspec.to_builtins(self.layout),
-        }
-
-    def resume(self, place: dict[str, Any]) -> bool:
+    def resume(self, place: Place) -> bool:
         if "offset" not in place or not self._lines.resume(place):
             return False
-        self.is_json, self.layout = place["json"], msgspec.convert(place["layout"], Layout | None)
+        self.layout = msgspec.convert(place["layout"], Layout | None)
+        self._adopt([kind.restore(place) for kind in _LINE_FORMATS])
         return True
 
-    def open(self, hints: Sequence[str], *, growing: bool, before: Layout | None = None) -> None:
-        """Try to find the layout. A file that has no header goes on as the one `before` it."""
+    def find_columns(self, hints: Sequence[str], *, growing: bool, before: Layout | None) -> bool:
+        if self._format:
+            return True
         block = self._head()
         is_full = len(block) >= _HEAD_LINES or len(block.raw) >= BLOCK_BYTES // 2
-        if (
-            not growing
-            and len(block) < 3
-            and not self._lines.holds_more_than(block)
-            and self.at_end
-        ):
+        is_tiny = not growing and len(block) < 3 and not self._lines.holds_more_than(block)
+        self.at_end = self._lines.at_end
+        if is_tiny and self.at_end:
             block = self._lines.peek(BLOCK_BYTES, final=True)
         more_to_come = not is_full and (growing or (self.stream.is_live and not self.at_end))
-        lines = [block.line(index) for index in range(min(len(block), _HEAD_LINES))]
+        lines = block.first_lines(_HEAD_LINES)
         filled = [line.strip() for line in lines if line.strip()][:50]
         self._refuse_other_formats(block, filled)
-        if filled and 2 * sum(line.startswith("{") for line in filled) >= len(filled):
-            self.is_json = True
-        elif filled:
+        # A device may boot with a few lines of noise.
+        if 2 * len(block.garbled) > len(block) > (50 if more_to_come else 0):
+            raise self._not_text()
+        if filled and not self._adopt([kind.recognise(filled) for kind in _LINE_FORMATS]):
             self._refuse_too_wide(lines)
             layout = find_layout(lines, hints, self._options, more_to_come=more_to_come)
-            self.layout = self._vetted(layout, lines, hints, before)
-        if not self.is_open and (is_full or (filled and not more_to_come)):
+            self.layout = self._vetted(layout, block, hints, before)
+            self._adopt([])
+        if not self._format and (is_full or (filled and not more_to_come)):
             raise UserError(
                 f"{self.name} has no header within its first {MAX_LINES_ABOVE_HEADER:,} lines."
             )
+        return self._format is not None
+
+    def columns(self) -> list[str]:
+        assert self._format
+        lines = [] if self.has_fixed_columns else self._head().first_lines(_HEAD_LINES)
+        return self._format.columns(lines)
+
+    def sample(self, request: Request) -> Cells:
+        assert self._format
+        parsed = self._format.parse(self._head(BLOCK_BYTES // 8), request, final=False)
+        return parsed.cells.head(SAMPLE_ROWS)
+
+    def read(self, request: Request, *, final: bool = False) -> Cells | None:
+        assert self._format
+        size, cells = self._block_bytes, None
+        block = self._lines.peek(size, final=final, wait=not self._head_is_unread)
+        self._head_is_unread = False
+        while len(block):
+            parsed = self._format.parse(block, request, final=final)
+            if parsed.lines_used:
+                self._lines.advance(block, parsed.lines_used)
+                cells, self._format = parsed.cells, parsed.after
+            if cells or not self._lines.holds_more_than(block):
+                break
+            size = 2 * max(size, len(block.raw))
+            block = self._lines.peek(size, wait=False)
+        self.at_end = self._lines.at_end
+        return cells
+
+    def progress(self) -> float | None:
+        return self.stream.progress
+
+    def close(self) -> None:
+        self.stream.close()
+
+    def _adopt(self, candidates: Sequence[LineFormat | None]) -> bool:
+        table = Table(self.layout) if self.layout else None
+        self._format = next(filter(None, candidates), table)
+        self.has_fixed_columns = not self._format or self._format.has_fixed_columns
+        return self._format is not None
+
+    def _head(self, size: int = BLOCK_BYTES) -> Block:
+        block = self._lines.peek(size, wait=self._format is None)
+        self._head_is_unread = True
+        return block
 
     def _vetted(
-        self, layout: Layout | None, lines: list[str], hints: Sequence[str], before: Layout | None
+        self, layout: Layout | None, block: Block, hints: Sequence[str], before: Layout | None
     ) -> Layout | None:
-        if layout and any(matches(hint, layout.names) for hint in hints):
-            return layout
-        if before and any(map(before.fits, lines[:2])):
+        """A file that has no header goes on as the one before it."""
+        is_named = layout and any(matches(hint, layout.names) for hint in hints)
+        if not is_named and before and any(map(before.fits, block.first_lines(2))):
             return msgspec.structs.replace(before, start=0, strays=[])
-        if layout and not self._options.columns and layout.fits(lines[layout.start - 1]):
+        if layout and block.garbled and any("\\x" in it or "\0" in it for it in layout.names):
+            raise self._not_text()
+        if is_named:
+            return layout
+        if layout and not self._options.columns and layout.fits(block.line(layout.start - 1)):
             raise UserError(
                 f"{self.name} seems to have no header: none of its first lines names a column of "
                 "the job. List the name of every column, in order, in input.columns."
             )
         return layout
 
-    def columns(self) -> list[str]:
-        if self.layout:
-            return self.layout.names
-        return field_names(self._head().data.split(b"\n", _HEAD_LINES)[:_HEAD_LINES])
-
-    def sample(self, request: Request) -> Cells:
-        """The first rows, however small the blocks are. They stay unread."""
-        cells = self._cells(self._head(BLOCK_BYTES // 8), request, final=False)[0]
-        return replace(cells, frame=cells.frame.head(1000), records=cells.records[:1000])
-
-    def read(self, request: Request, *, final: bool = False) -> Cells | None:
-        """The next whole rows, if there are any now. `final` takes what is left, whole or not."""
-        size = self._block_bytes
-        block = self._lines.peek(size, final=final, wait=not self._waiting)
-        self._waiting = False
-        while len(block):
-            cells, used = self._cells(block, request, final=final)
-            if used:
-                self._lines.advance(block, used)
-                return cells
-            if not self._lines.holds_more_than(block):
-                break
-            size = 2 * max(size, len(block.raw))
-            block = self._lines.peek(size, wait=False)
-        return None
-
-    def _head(self, size: int = BLOCK_BYTES) -> Block:
-        block = self._lines.peek(size, wait=not self.is_open)
-        self._waiting = True
-        return block
-
-    def _cells(self, block: Block, request: Request, *, final: bool) -> tuple[Cells, int]:
-        if self.layout is None:
-            return _json_cells(block, request), len(block)
-        if self._splitter is None:
-            self._splitter = Splitter(self.layout, requested_names(request), self.name)
-        return self._splitter.cells(block, final=final)
+    def _not_text(self) -> NotText:
+        return NotText(
+            f"{self.name} is not text in the encoding {self._options.encoding or 'UTF-8'}. Set "
+            'input.encoding, such as "cp1252" or "utf-16" for a file from Windows, or save it as '
+            "UTF-8."
+        )
 
     def _refuse_other_formats(self, block: Block, filled: list[str]) -> None:
         start = "".join(filled[:2]).replace(" ", "")
@@ -158,20 +163,3 @@ class TextFile:
         )
         if sum(width > MAX_COLUMNS for width in widths) >= min(2, len(lines)):
             raise UserError(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
-
-
-def _json_cells(block: Block, request: Request) -> Cells:
-    lines = block.data.split(b"\n")[:-1]
-    for index in block.garbled:
-        lines[index] = b""
-    filled = [
-        index
-        for index, line in enumerate(lines)
-        if line and not line.isspace() and line[0] != ord("#")
-    ]
-    records = np.array(filled, np.int64)
-    cells = message_cells([lines[index] for index in filled], request, RowOrigin(block, records))
-    faults = {filled[row]: reason for row, reason in cells.faults.items()}
-    return Cells(
-        cells.frame, records[cells.records], block, faults | dict.fromkeys(block.garbled, NOT_TEXT)
-    )

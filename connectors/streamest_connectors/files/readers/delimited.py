@@ -4,18 +4,21 @@ Arrow splits the ordinary lines. The few that it would misread or refuse (commen
 line breaks in a cell, too few or too many fields) are taken out and dealt with one by one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from streamest_connectors.batch import Reject
+from streamest_connectors.batch import Reject, Request
 from streamest_connectors.errors import UserError
-from streamest_connectors.files.lines import Block
+from streamest_connectors.files.lines import NOT_TEXT, Block
+from streamest_connectors.files.readers.base import LineFormat, Parsed, Place
 from streamest_connectors.files.readers.fields import (
     SPACED_FIELD,
     SPACED_STAMP,
@@ -26,9 +29,7 @@ from streamest_connectors.files.readers.fields import (
 from streamest_connectors.files.readers.layout import Layout
 from streamest_connectors.files.readers.quoting import Quoting
 from streamest_connectors.parsing.conversion import Cells, frame_of
-from streamest_connectors.parsing.names import locate, matches, plain
-
-NOT_TEXT = "the line holds bytes that are not text (input.encoding names the encoding)"
+from streamest_connectors.parsing.names import locate, matches, plain, requested_names
 
 Indices = NDArray[np.int64]
 
@@ -49,7 +50,25 @@ class _OddLines:
         return Reject(reject.where, reason, self.texts[row]) if row in self.texts else reject
 
 
-class Splitter:
+class Table(LineFormat):
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._splitter: _Splitter | None = None
+
+    @property
+    def place(self) -> Place:
+        return {"layout": msgspec.to_builtins(self._layout)}
+
+    def columns(self, lines: Sequence[str]) -> list[str]:
+        return self._layout.names
+
+    def parse(self, block: Block, request: Request, *, final: bool) -> Parsed:
+        if self._splitter is None:
+            self._splitter = _Splitter(self._layout, requested_names(request), block.file)
+        return Parsed(*self._splitter.cells(block, final=final), self)
+
+
+class _Splitter:
     """Gives the columns that a job names, as text."""
 
     def __init__(self, layout: Layout, names: list[str], file: str) -> None:
@@ -73,7 +92,7 @@ class Splitter:
         above = block.lines_before < self._layout.start
         if above or self._spaced or block.garbled or _may_mislead(data):
             lines = self._lines(block)
-            self._sort_out(lines, odd, final)
+            self._take_odd_lines(lines, odd, final)
             filled[odd.taken] = False
             filled &= (lines.str.len_bytes() > 0).to_numpy()
             filled[odd.end :] = False
@@ -88,7 +107,7 @@ class Splitter:
             records = np.append(records, list(odd.rows))
             frame, records = frame[np.argsort(records)], np.sort(records)
         frame, records = self._without_blanks(frame, records, block)
-        return Cells(frame, records, odd, odd.faults, partial(self._is_furniture, block)), odd.end
+        return Cells(frame, records, odd, odd.faults, partial(self._is_header_line, block)), odd.end
 
     def _lines(self, block: Block) -> pl.Series:
         lines = pl.read_lines(block.data).to_series()
@@ -97,7 +116,7 @@ class Splitter:
         fields = lines.str.extract_all(SPACED_STAMP if self._layout.stamps else SPACED_FIELD)
         return fields.list.join("\t")
 
-    def _sort_out(self, lines: pl.Series, odd: _OddLines, final: bool) -> None:
+    def _take_odd_lines(self, lines: pl.Series, odd: _OddLines, final: bool) -> None:
         """Take out the lines above the first row, comments, and lines with unusual quotes."""
         block = odd.block
         above = min(len(block), max(0, self._layout.start - block.lines_before))
@@ -115,7 +134,7 @@ class Splitter:
             if index in garbled:
                 odd.faults[index] = NOT_TEXT
             elif is_comment(block.line(index)):
-                self._is_furniture(block, index)  # it may be a new header, which is refused
+                self._is_header_line(block, index)  # it may be a new header, which is refused
             elif self._quoting.is_closed(lines[index]):
                 self._take(split(lines[index], self._delimiter), index, odd)
             else:
@@ -160,13 +179,15 @@ class Splitter:
             return pl.DataFrame(schema=dict.fromkeys(self._places, pl.String)), lines
         refused: list[int] = []
 
-        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        def take_misfit(row: pyarrow.csv.InvalidRow) -> str:
             refused.append(row.number - 1)
             self._take(split(row.text, self._delimiter), int(lines[row.number - 1]), odd)
             return "skip"
 
         unnamed = range(len(self._layout.names), self._width)
-        parsing = pyarrow.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._delimiter, invalid_row_handler=take_misfit
+        )
         table = _read_text(data, self._width, {*self._places.values(), *unnamed} or {0}, parsing)
         lines = np.delete(lines, refused) if refused else lines
         columns = [pl.Series(name, table[str(place)]) for name, place in self._places.items()]
@@ -192,12 +213,12 @@ class Splitter:
         kept = ~pl.read_lines(block.data).to_series().str.contains(self._blank).gather(lines)
         return frame.filter(kept), lines[kept.to_numpy()]
 
-    def _is_furniture(self, block: Block, index: int) -> bool:
+    def _is_header_line(self, block: Block, index: int) -> bool:
         """Whether a line that is no row repeats the header, or what stood around it."""
         line = block.line(index)
         if block.lines_before + index < self._layout.start:
             return False
-        if line.strip() in self._layout.furniture:
+        if line.strip() in self._layout.header_lines:
             return True
         if not self._places or not all(word in line.casefold() for word in self._first_words):
             return False
