@@ -128,6 +128,17 @@ class _JoinedOrigin:
         return self.origins[index].reject(row - self.starts[index], reason)
 
 
+def as_kind_of_time(times: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Timestamps as seconds since 1970, or the reverse, for an input that began with both."""
+    if times.dtype == dtype:
+        return times
+    if dtype.is_float():
+        return times.dt.epoch("us") / 1e6
+    if times.dtype.is_float():
+        times = (times * 1e9).cast(pl.Int64, strict=False).fill_null(0).cast(pl.Datetime("ns"))
+    return times.cast(dtype)
+
+
 def joined(batches: list[Batch]) -> Batch:
     """One batch with the rows and rejects of all. It has no position to resume from."""
     rejects = [reject for batch in batches for reject in batch.rejects]
@@ -138,7 +149,7 @@ def joined(batches: list[Batch]) -> Batch:
     return Batch(
         numbers=pl.concat(batch.numbers for batch in batches),
         keys=pl.concat(keys) if keys else None,
-        times=pl.concat(times) if times else None,
+        times=pl.concat(as_kind_of_time(it, times[-1].dtype) for it in times) if times else None,
         copied=pl.concat((batch.copied for batch in batches), how="vertical_relaxed"),
         rejects=rejects,
         origin=_JoinedOrigin([batch.origin for batch in batches], starts),

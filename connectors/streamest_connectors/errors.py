@@ -27,6 +27,10 @@ class AmbiguousNumbers(UserError):
     """A mark in a column could be decimal or could group digits."""
 
 
+class AmbiguousTimes(UserError):
+    """The times could be read in two ways, and `time_format` or `time_unit` must say which."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists some.
 

@@ -3,7 +3,8 @@ import pytest
 
 from streamest.errors import UserError
 from streamest_connectors.batch import Request, TimeSpec
-from streamest_connectors.parsing.messages import MessageDecoder, field_names
+from streamest_connectors.codecs.decoder import MessageDecoder
+from streamest_connectors.parsing.messages import object_fields
 from tests.files.reading import Read, X, read
 
 
@@ -69,10 +70,10 @@ def test_messages_with_columns_from_outside_them():
 def test_a_decoder_resumes_with_what_it_had_settled():
     request = Request(("x",), time=TimeSpec(("t",)))
     first = MessageDecoder(request)
-    first.decode([b'{"t": "13/01/1970"}'])
+    first.decode([b'{"t": "13/01/1970"}'] * 3)
     batch = MessageDecoder(request, (), first.settled).decode([b'{"t": "02/01/1970"}'])
     assert Read().add(batch).rows == [(86400 * 10**9, None)]
 
 
 def test_field_names():
-    assert field_names([b'{"a": {"b": 1}}', b"bad", b'{"c": [1]}']) == ["a.b", "c.0"]
+    assert object_fields([{"a": {"b": 1}}, {}, {"c": [1]}]) == ["a.b", "c.0"]

@@ -5,7 +5,7 @@ import pytest
 
 from streamest.errors import UserError
 from streamest_connectors.limits import MAX_COLUMNS, MAX_LINE_BYTES, MAX_WORKBOOK_TEXT_BYTES
-from streamest_connectors.parsing.messages import MessageDecoder
+from streamest_connectors.codecs.decoder import MessageDecoder
 from tests.files.reading import X, read
 
 

@@ -76,7 +76,9 @@ def test_a_spreadsheets_count_of_days_names_time_format(times):
     with pytest.raises(UserError, match='time_format = "spreadsheet"'):
         times(cells)
     assert times(cells, format="spreadsheet") == list(map(nanoseconds, MOMENTS))
-    assert times([45323.125, 45324]) == [45323.125, 45324]
+    with pytest.raises(UserError, match='time_format = "spreadsheet"'):
+        times([45323, 45324])
+    assert times([45323.1, 45323.2]) == [45323.1, 45323.2]
 
 
 def test_ambiguous_dates_name_time_format(times):

@@ -12,10 +12,12 @@ from streamest_connectors.errors import NewestFirst, NotText, UserError
 from streamest_connectors.files.lines import BLOCK_BYTES
 from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.ordering import is_newest_first, opening_of, sorted_by_time
+from streamest_connectors.files.readers.base import SAMPLE_ROWS
 from streamest_connectors.files.rotation import Walk
 from streamest_connectors.pacing import without_skipped
 from streamest_connectors.parsing.conversion import Converter
 from streamest_connectors.parsing.names import as_hinted, locate, matches, requested_names
+from streamest_connectors.parsing.settled import Settled
 
 __all__ = ["FileBatches", "InputOptions"]
 
@@ -133,24 +135,20 @@ class FileBatches:
         if not reader.has_fixed_columns:
             locate(names, self.columns(names), reader.name)
         sample = reader.sample(request)
-        converter.settle(
-            sample,
-            reader.layout.delimiter if reader.layout else None,
-        )
-        # Resolving a timezone needs the direction of time, so this trial does without.
-        on_the_clock = replace(request, time=request.time and replace(request.time, timezone=None))
-        trial = self._converter(on_the_clock, converter.settled)
-        batch = trial.convert(
-            sample, {}, (lambda: self._survey(request)) if self.can_resume else None
-        )
-        settled = converter.settled | {
-            key: value for key, value in trial.settled.items() if key == "order"
-        }
+        survey = (lambda: self._survey(request)) if self.can_resume else None
+        has_end = not self._options.follow if self.can_resume else reader.at_end
+        is_all = has_end and sample.frame.height < SAMPLE_ROWS
+        delimiter = reader.layout.delimiter if reader.layout else None
+        converter.settle(sample, delimiter, is_all=is_all, survey=survey)
+        # Resolving a timezone needs the direction of time, so this trial takes the clock as it is.
+        clock = Request((), request.key, request.time and replace(request.time, timezone="UTC"))
+        settled = Settled.load(converter.settled)
+        batch = self._converter(clock, converter.settled).convert(sample, {}, survey)
         if is_newest_first(batch):
             if not self._options.sort:
                 raise NewestFirst(f"{reader.name} has its newest rows first. {_SORT}")
-            settled["newest_first"] = True
-        return self._converter(request, settled)
+            settled.newest_first = True
+        return self._converter(request, settled.stored())
 
     def _check_file_order(self, batch: Batch, opening: list[object] | None) -> list[object] | None:
         """Compare the first row of each file of a glob with that of the file before."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from streamest_connectors.batch import Degrees
 from streamest_connectors.errors import UserError
 
 
@@ -20,6 +21,8 @@ class InputOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     sheet: str | None = None
     follow: bool = False
     sort: bool = False
+    degrees: dict[str, Degrees] = {}
+    no_comments: bool = False
 
     def check(self) -> None:
         """Refuse values that no input could satisfy."""
@@ -29,6 +32,9 @@ class InputOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"input.delimiter is {delimiter!r}, but must be one character, "
                 'such as ",", ";", "\\t" or " ".'
             )
+        for name, form in self.degrees.items():
+            if not 0 < form.scale < float("inf"):
+                raise UserError(f"The scale of {name!r} in input.degrees must be above 0.")
         if self.follow and self.sort:
             raise UserError("input.sort needs the whole input, so it cannot go with input.follow.")
         if self.columns is not None and not self.columns:

@@ -14,6 +14,7 @@ from streamest_connectors.batch import (
 )
 from streamest_connectors.errors import UserError
 from streamest_connectors.files.paths import natural_order
+from streamest_connectors.parsing.settled import Settled
 
 _ROWS_PER_BATCH = 2**16
 
@@ -71,7 +72,7 @@ def sorted_by_time(batches: Iterable[Batch], position: Position | None) -> Itera
     numbers, copied, times = whole.numbers.rechunk(), whole.copied.rechunk(), whole.times.rechunk()
     key, origin = None if whole.keys is None else whole.keys.rechunk(), whole.origin
     del whole
-    rows = np.arange(times.len())[:: -1 if last["settled"].get("newest_first") else 1]
+    rows = np.arange(times.len())[:: -1 if Settled.load(last["settled"]).newest_first else 1]
     rows = rows[np.argsort(times.to_physical().to_numpy()[rows], kind="stable")]
     # As from any source, the first batch has no rows and holds the position at the start.
     edges = [start, *range(start, len(rows), _ROWS_PER_BATCH), len(rows)]

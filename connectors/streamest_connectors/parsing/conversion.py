@@ -1,7 +1,6 @@
 """The one way from cells, whatever their source, to a batch."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +21,9 @@ from streamest_connectors.parsing.keys import read_keys
 from streamest_connectors.parsing.names import copied_names, requested_names
 from streamest_connectors.parsing.numbers import NumberReader
 from streamest_connectors.parsing.screening import surely_lacks
+from streamest_connectors.parsing.settled import QUORUM, Settled
 from streamest_connectors.parsing.times import Survey, TimeReader
+from streamest_connectors.parsing.units import in_degrees
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,14 @@ class Cells:
     origin: Origin  # by record
     faults: dict[int, str] = field(default_factory=dict)  # by record, for those that are no row
     is_header_line: Callable[[int], bool] | None = None  # tells a repeat from a bad row
+    # For columns that are both copied and read, where `frame` has lost the types of the values.
+    readings: Mapping[str, pl.Series] = field(default_factory=dict)
 
     def head(self, rows: int) -> "Cells":
-        return replace(self, frame=self.frame.head(rows), records=self.records[:rows])
+        readings = {name: column.head(rows) for name, column in self.readings.items()}
+        return replace(
+            self, frame=self.frame.head(rows), records=self.records[:rows], readings=readings
+        )
 
 
 def frame_of(columns: Sequence[pl.Series], height: int) -> pl.DataFrame:
@@ -56,14 +62,14 @@ def _is_filled(column: pl.Series) -> pl.Series:
 
 
 class Converter:
-    """Interprets cells. What it settles along the way is in `settled`, which JSON can hold."""
+    """Interprets cells. `settled` is the stored form of a `Settled`, to pass back on resuming."""
 
     def __init__(
         self,
         request: Request,
         missing: Sequence[str | float] = (),
         decimal: str | None = None,
-        settled: dict[str, Any] | None = None,
+        settled: Mapping[str, Any] | None = None,
     ) -> None:
         for name in requested_names(request):
             if name.startswith("^") and name.endswith("$"):  # polars takes it for a pattern
@@ -72,32 +78,52 @@ class Converter:
                     "Rename the column."
                 )
         self._request = request
-        self._settled = copy.deepcopy(settled or {})
+        self._settled = Settled.load(settled)
         self._numbers = NumberReader(missing, decimal, self._settled)
         self._times = request.time and TimeReader(request.time, self._numbers, self._settled)
 
     @property
     def settled(self) -> dict[str, Any]:
-        return copy.deepcopy(self._settled)
+        return self._settled.stored()
 
-    def settle(self, sample: Cells, delimiter: str | None) -> None:
-        """Learn from the first rows how numbers and times are written."""
-        frame = self._stripped(sample.frame)
-        self._numbers.settle([frame[name] for name in self._request.numbers], delimiter)
-        if self._times:
-            self._times.settle(frame)
+    def settle(
+        self,
+        sample: Cells,
+        delimiter: str | None = None,
+        *,
+        is_all: bool = True,
+        survey: Survey | None = None,
+    ) -> None:
+        """Learn from the first rows how numbers and times are written.
+
+        Unless the sample `is_all` that there is, a single row decides nothing.
+        """
+        frame, quorum = self._stripped(sample.frame), 1 if is_all else QUORUM
+        if frame.height or delimiter:
+            self._numbers.settle(self._readings(frame, sample), delimiter, quorum)
+        if self._times and not self._settled.kind:
+            self._times.settle(frame, quorum, survey)
 
     def convert(self, cells: Cells, position: Position, survey: Survey | None = None) -> Batch:
-        """Rows that cannot be used become rejects. The position gains what is settled so far."""
+        """Rows that cannot be used become rejects. The position gains what is settled so far.
+
+        `survey` reads an input that has an end from its start.
+        """
         frame = self._stripped(cells.frame)
         keys, faults = read_keys(frame, self._request.key_columns)
         times = None
         if self._times:
-            times, unread = self._times.read(frame, keys, survey or (lambda: [frame]))
+            times, unread = self._times.read(frame, keys, survey)
             faults = unread | faults
         columns = []
-        for name in self._request.numbers:
-            values, unread = self._numbers.read(frame[name])
+        readings = self._readings(frame, cells)
+        if self._settled.semicolons is None and frame.height and not self._settled.unordered:
+            self._numbers.settle_units([column.head(1000) for column in readings])
+        for name, column in zip(self._request.numbers, readings, strict=True):
+            values, unread = self._numbers.read(column)
+            if form := self._request.degrees.get(name):
+                letters = frame[form.hemisphere] if form.hemisphere else None
+                values = in_degrees(values, form, letters)
             if name in self._request.sparse:
                 values = values.set(values.is_null() & _is_filled(frame[name]), np.nan)
             columns.append(values)
@@ -126,6 +152,9 @@ class Converter:
         """A batch without rows, as a source gives while it waits."""
         frame = pl.DataFrame(schema=dict.fromkeys(requested_names(self._request), pl.String))
         return self.convert(Cells(frame, np.arange(0), _Nowhere()), position)
+
+    def _readings(self, frame: pl.DataFrame, cells: Cells) -> list[pl.Series]:
+        return [cells.readings.get(name, frame[name]) for name in self._request.numbers]
 
     def _stripped(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with no spaces around its key and time, and no categories to interpret."""

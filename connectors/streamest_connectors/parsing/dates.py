@@ -6,17 +6,16 @@ A cell's value therefore never depends on its neighbours.
 
 import re
 import typing
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
-from typing import Literal
 
 import polars as pl
 import pyarrow as pa
 
 from streamest_connectors.parsing.screening import surely_lacks
-
-Order = Literal["dmy", "mdy", "ymd"]
+from streamest_connectors.parsing.settled import QUORUM, Order
 
 NANOSECONDS = pl.Datetime("ns")
 
@@ -39,8 +38,10 @@ _PARTS = {
     "utc": "(?:UTC|GMT)",
     "offset": "(?:[Zz]|[+-][0-9]{2}(?::?[0-9]{2})?)",
 }
+_PARTS |= {f"{name}_": _PARTS[name] for name in ("minute", "seconds")}  # a name serves only once
 _ZONE = " ?{utc}?{offset}?"
-_TIME = "{hour}[:.-]{minute}(?:[:.-]{seconds})?(?: ?{half})?" + _ZONE
+# The seconds follow a dash only if the minutes do, or the offset in 09:00-05 would pass for them.
+_TIME = "{hour}(?:[:.]{minute}(?:[:.]{seconds})?|-{minute_}(?:-{seconds_})?)(?: ?{half})?" + _ZONE
 _CLOCK = "(?:(?:[Tt_:-]|,? +| - | at )" + _TIME + ")?"
 _ANY_YEAR = "(?:{year}|{short_year})"
 # No colon after the year, or the hour of "Jan 15 10:00:00" would pass for one.
@@ -83,32 +84,51 @@ def tidy(text: pl.Series) -> pl.Series:
     )
 
 
-def needs_order(text: pl.Series) -> bool:
-    """Whether any cell is a date such as 01/02/2024, whose reading depends on the writer."""
-    return bool(tidy(text.filter(text.str.contains(_YEAR_LAST))).str.contains(ANY_DATE).any())
+def year_last(text: pl.Series) -> pl.Series:
+    """Which cells are dates such as 01/02/2024, whose reading depends on the writer."""
+    found = text.str.contains(_YEAR_LAST).fill_null(False)
+    return found & tidy(text).str.contains(ANY_DATE) if found.any() else found
 
 
-def find_order(texts: Iterable[pl.Series]) -> Order | None:
+def order_shown(cell: str) -> Order | None:
+    """The order of day and month, if this one date proves it."""
+    found = re.match(_YEAR_LAST, cell)
+    if found is None:
+        return None
+    first, second = int(found[1]), int(found[3])
+    if first <= 12 < second:
+        return "mdy"
+    return "dmy" if second <= 12 < first or found[2] == "." else None  # none writes month.day.year
+
+
+def is_ambiguous(cell: str) -> bool:
+    return bool(re.match(_YEAR_LAST, cell)) and not order_shown(cell)
+
+
+def format_of(cell: str, order: Order) -> str | None:
+    """The `time_format` that reads dates like this one in that order."""
+    recipe = _recipe(cell, order)
+    fraction = ".%f" if re.search(r":[0-9]{2}\.[0-9]", cell) else ""
+    return recipe and recipe[1].replace("%.f", fraction).replace("%#z", "%z")
+
+
+def find_order(texts: Iterable[pl.Series], quorum: int) -> Order | None:
     """The order of day, month and year, reading no further than the dates that prove it."""
-    dates: dict[tuple[int, int, int], None] = {}
-    order: Order | None = None
-    dotted = False
+    rows: Counter[tuple[int, int, int]] = Counter()
+    votes: Counter[Order | None] = Counter()
     for text in texts:
-        found = text.str.extract(_YEAR_LAST, 0).drop_nulls()
-        votes = 0
-        for date, count in (
-            found.to_frame("date").group_by("date", maintain_order=True).len().rows()
-        ):
-            first, separator, second, year = re.findall(_YEAR_LAST, date)[0]
-            dates[int(first), int(second), int(year)] = None
-            votes += count * ((int(second) <= 12 < int(first)) - (int(first) <= 12 < int(second)))
-            dotted = separator == "."
-        if _year_comes_first(list(dates)):
+        for date, count in Counter(text.str.extract(_YEAR_LAST, 0).drop_nulls()).items():
+            first, _, second, year = re.findall(_YEAR_LAST, date)[0]
+            rows[int(first), int(second), int(year)] += count
+            votes[order_shown(date)] += count
+        most = max(rows.values(), default=0)
+        dates = [date for date, count in rows.items() if count > 1 or most < 20]  # no lone stray
+        if _year_comes_first(dates):
             return "ymd"
-        order = order or (None if votes == 0 else "dmy" if votes > 0 else "mdy")
-        if order and (len(dates) > 1 or next(iter(dates))[2] > 31):
+        if abs(votes["dmy"] - votes["mdy"]) >= QUORUM and (len(dates) > 1 or dates[0][2] > 31):
             break
-    return order or ("dmy" if dotted else None)  # no country writes month.day.year
+    lead = votes["dmy"] - votes["mdy"]
+    return None if abs(lead) < quorum else "dmy" if lead > 0 else "mdy"
 
 
 def _year_comes_first(dates: list[tuple[int, int, int]]) -> bool:
@@ -215,7 +235,9 @@ def _recipe(cell: object, order: Order | None) -> tuple[str, str] | None:
     match = next((found for shape in _NAMED if (found := shape.match(str(cell)))), None)
     if match is None:
         return None
-    spans = sorted((match.span(name), name) for name, part in match.groupdict().items() if part)
+    spans = sorted(
+        (match.span(it), it.rstrip("_")) for it, part in match.groupdict().items() if part
+    )
     directives = _directives(frozenset(name for _, name in spans), order)
     if directives is None:
         return None

@@ -36,8 +36,8 @@ def frame_batch(
     chosen = named_fields(frame, requested_names(request))
     cells = Cells(chosen, np.arange(frame.height), FrameOrigin(chosen))
     converter = Converter(request, missing)
-    converter.settle(cells.head(1000), None)
-    return converter.convert(cells, {})
+    converter.settle(cells.head(1000), is_all=frame.height <= 1000, survey=lambda: [chosen])
+    return converter.convert(cells, {}, lambda: [chosen])
 
 
 def named_fields(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:

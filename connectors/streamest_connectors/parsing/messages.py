@@ -2,71 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
-from streamest_connectors.batch import Batch, Origin, Reject, Request
+from streamest_connectors.batch import Origin, Request
 from streamest_connectors.limits import MAX_COLUMNS, MAX_JSON_DEPTH, MAX_LINE_BYTES
-from streamest_connectors.parsing.conversion import Cells, Converter, frame_of
+from streamest_connectors.parsing.conversion import Cells, frame_of
 from streamest_connectors.parsing.names import copied_names, plain, requested_names
+from streamest_connectors.parsing.numbers import without_mark
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NOT_FINITE = re.compile(rb"(" + _STRING + rb")|-?\b(?:NaN|nan|Infinity|inf)\b")
 _decode = msgspec.json.Decoder().decode
 _ABSENT = object()
-
-
-@dataclass(frozen=True)
-class MessageOrigin:
-    payloads: Sequence[bytes | None]
-
-    def reject(self, row: int, reason: str) -> Reject:
-        text = (self.payloads[row] or b"")[:MAX_LINE_BYTES].decode(errors="backslashreplace")
-        return Reject({"message": row}, reason, text)
-
-
-class MessageDecoder:
-    """Makes batches of messages. Store `settled` with the offsets, and pass it back to resume."""
-
-    def __init__(
-        self,
-        request: Request,
-        missing: Sequence[str | float] = (),
-        settled: dict[str, Any] | None = None,
-    ) -> None:
-        self._request = request
-        self._converter = Converter(request, missing, None, settled)
-
-    @property
-    def settled(self) -> dict[str, Any]:
-        return self._converter.settled
-
-    def decode(
-        self,
-        payloads: Sequence[bytes | None],
-        extra: Mapping[str, pl.Series] | None = None,
-        origin: Origin | None = None,
-    ) -> Batch:
-        """`extra` holds columns that come from outside the payloads, such as the message's key.
-
-        `origin` describes a message by its index. Without it, a reject's `where` is
-        `{"message": index}`. `batch.origin.records` is the index of each row's message.
-        """
-        cells = message_cells(payloads, self._request, origin or MessageOrigin(payloads), extra)
-        return self._converter.convert(cells, {})
-
-
-def message_cells(
-    payloads: Sequence[bytes | None],
-    request: Request,
-    origin: Origin,
-    extra: Mapping[str, pl.Series] | None = None,
-) -> Cells:
-    return object_cells(*parse_json(payloads, bool(request.sparse)), request, origin, extra)
 
 
 def object_cells(
@@ -77,7 +29,7 @@ def object_cells(
     extra: Mapping[str, pl.Series] | None = None,
 ) -> Cells:
     copied = copied_names(request)
-    columns = []
+    columns, readings = [], {}
     for name in requested_names(request):
         if extra and name in extra:
             columns.append(extra[name].alias(name))
@@ -87,20 +39,28 @@ def object_cells(
         if name not in request.keep and kinds & {dict, list}:
             nested = (row for row, value in enumerate(values) if isinstance(value, dict | list))
             faults |= dict.fromkeys(nested, f"'{name}' holds an object or a list, not one value")
-        if name not in copied and kinds <= {float, int, type(None)}:
-            columns.append(pl.Series(name, values, pl.Float64, strict=False))
+        if name in request.numbers:
+            readings[name] = _as_readings(name, values, kinds)
+        if name in readings and name not in copied:
+            columns.append(readings.pop(name))
         else:
             texts = values if kinds <= {str, type(None)} else list(map(_text, values))
             columns.append(pl.Series(name, texts, pl.String))
     frame, records = frame_of(columns, len(messages)), np.arange(len(messages))
     if faults:
         records = np.delete(records, list(faults))
-        frame = frame[records]
-    return Cells(frame, records, origin, faults)
+        frame, readings = frame[records], {name: it[records] for name, it in readings.items()}
+    return Cells(frame, records, origin, faults, readings=readings)
 
 
-def field_names(payloads: Iterable[bytes | None]) -> list[str]:
-    return object_fields(parse_json(list(payloads))[0])
+def _as_readings(name: str, values: list[Any], kinds: set[type]) -> pl.Series:
+    """Beside text, a number is spelled so that no decimal mark of that text can change it."""
+    if kinds <= {float, int, type(None)}:
+        column = pl.Series(name, values, pl.Float64, strict=False)
+        if int not in kinds or column.null_count() == values.count(None):  # or an int is too long
+            return column
+    texts = [without_mark(it) if isinstance(it, float | Decimal) else _text(it) for it in values]
+    return pl.Series(name, texts, pl.String)
 
 
 def object_fields(messages: Iterable[dict[str, Any]]) -> list[str]:

@@ -1,12 +1,18 @@
 """Cells to numbers: missing markers, decimal marks and digit groups."""
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 
+import numpy as np
 import polars as pl
 
 from streamest_connectors.errors import AmbiguousNumbers, UserError
-from streamest_connectors.parsing.screening import surely_lacks
+from streamest_connectors.parsing.screening import by_verdict, only, surely_lacks
+from streamest_connectors.parsing.settled import Settled, majority
+from streamest_connectors.parsing.units import DEGREES, find_units, parse_degrees, without_unit
 
 MISSING_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing"),
@@ -14,17 +20,20 @@ MISSING_MARKERS = (
     *("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),  # a spreadsheet's errors
 )
 
+_MARK_OR_GROUP = (
+    'could have a decimal mark or a thousands separator. Set input.decimal to "," or "."'
+)
 _OTHER = {".": ",", ",": "."}
 _SPACER = "[ '\u2019\u00a0\u202f\u2009]"
 
 
-def without_mark(number: float) -> str:
+def without_mark(number: float | Decimal) -> str:
     """Text that reads as exactly this number, whatever the column's decimal mark.
 
     >>> without_mark(21.375)
     '21375e-3'
     """
-    digits, _, exponent = str(number).partition("e")
+    digits, _, exponent = str(number).lower().partition("e")
     whole, point, fraction = digits.partition(".")
     return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}" if point else str(number)
 
@@ -39,54 +48,73 @@ def _tidy(text: pl.Series) -> pl.Series:
     return text.str.strip_chars().str.replace_all("−", "-", literal=True)
 
 
-def _evident_mark(text: pl.Series) -> str | None:
-    """The decimal mark that most cells show beyond doubt."""
-    dot, comma = (text.str.contains(_written_with(mark)) for mark in ".,")
-    dots, commas = (dot & ~comma).sum(), (comma & ~dot).sum()
-    return None if dots == commas == 0 else "," if commas > dots else "."
-
-
-def _ambiguous(cells: pl.Series) -> UserError:
-    return AmbiguousNumbers(
-        f"In the column '{cells.name}', {cells[0]!r} could have a decimal mark or a thousands "
-        'separator. Set input.decimal to "," or ".".'
+def _marks_shown(text: pl.Series) -> list[str | None]:
+    """For each number with a mark: "." or "," if that is surely decimal, and else ".?" or ",?"."""
+    cell = pl.first()
+    point, comma = (cell.str.contains(_written_with(mark)) for mark in ".,")
+    shown = (
+        pl.when(~cell.str.contains("[.,]") | ~cell.str.contains("[0-9]"))
+        .then(None)
+        .when(point & comma)
+        .then(cell.str.extract("[.,]", 0) + "?")
+        .when(point)
+        .then(pl.lit("."))
+        .when(comma)
+        .then(pl.lit(","))
     )
+    return _tidy(text).to_frame().select(shown).to_series().to_list()
+
+
+def _ambiguous(name: str, cell: str) -> AmbiguousNumbers:
+    return AmbiguousNumbers(f"In the column '{name}', {cell!r} {_MARK_OR_GROUP}.")
 
 
 class NumberReader:
-    """Reads numeric columns. `settled` records each column's decimal mark once it shows."""
+    """Reads numeric columns, and keeps each one's decimal mark and unit in `settled`."""
 
     def __init__(
-        self, missing: Sequence[str | float], decimal: str | None, settled: dict[str, Any]
+        self, missing: Sequence[str | float], decimal: str | None, settled: Settled
     ) -> None:
+        self._missing, self._decimal, self._settled = missing, decimal, settled
         markers = pl.Series([str(marker).strip().lower() for marker in missing], dtype=pl.String)
         self._words = [*MISSING_MARKERS, *markers]
         self._values = markers.cast(pl.Float64, strict=False).drop_nulls().to_list()
-        self._decimal = decimal
-        self._marks: dict[str, str] = settled.setdefault("marks", {})
-        self._settled = settled
 
-    def settle(self, sample: Sequence[pl.Series], delimiter: str | None) -> None:
+    def copy(self) -> "NumberReader":
+        return NumberReader(self._missing, self._decimal, Settled.load(self._settled.stored()))
+
+    def settle_units(self, sample: Sequence[pl.Series]) -> None:
+        self._settled.units |= find_units([it for it in sample if it.dtype == pl.String])
+        self._settled.semicolons = bool(self._settled.semicolons)
+
+    def settle(self, sample: Sequence[pl.Series], delimiter: str | None, quorum: int) -> None:
         """Take the decimal marks from the first rows, where one column can speak for another."""
-        texts = [_tidy(column) for column in sample if column.dtype == pl.String]
-        evident = {text.name: mark for text in texts if (mark := _evident_mark(text))}
-        self._marks.update(evident)
-        if len(set(evident.values())) == 1:
-            self._settled["mark"] = next(iter(evident.values()))
-        self._settled["semicolons"] = delimiter == ";"
-        if not evident and not self._decimal and delimiter not in (",", None):
-            for text in texts:
-                # Beside 1.002, a bare 998 suggests that the point groups digits.
-                bare = text.filter(text.str.contains("^[1-9][0-9]{2}$") & ~text.is_in(self._words))
-                marked = text.filter(text.str.contains("^[1-9][.,][0-9]{3}$"))
-                if bare.len() and marked.len():
-                    raise _ambiguous(marked)
+        settled = self._settled
+        settled.semicolons = settled.semicolons or delimiter == ";"
+        self.settle_units(sample)
+        texts = [self._bare(column) for column in sample if column.dtype == pl.String]
+        if self._decimal or not texts:
+            return
+        shown = {text.name: _marks_shown(text) for text in texts}
+        for text in texts:
+            if mark := _evident_mark([text], shown[text.name], quorum):
+                settled.marks[text.name] = mark
+        if len(set(settled.marks.values())) == 1:
+            settled.mark = _evident_mark(texts, list(itertools.chain(*shown.values())), quorum)
+        for text in texts:
+            if text.name not in settled.marks:
+                self._refuse_ambiguous(text, shown[text.name], delimiter, quorum)
+                if mark := majority(map(self._ballot, shown[text.name]), max(quorum, 2)):
+                    settled.marks[text.name] = mark
 
     def read(self, column: pl.Series) -> tuple[pl.Series, dict[int, str]]:
         """The column as Float64, and the reason for each row that holds something else."""
         faults: dict[int, str] = {}
         if column.dtype == pl.String:
-            values = self._parse(column)
+            if self._settled.units.get(column.name) == DEGREES:
+                values = parse_degrees(column).fill_null(column.cast(pl.Float64, strict=False))
+            else:
+                values = self._by_mark(self._bare(column), _cast, pl.Float64())
             if values.null_count() > column.null_count():
                 unread = (values.is_null() & column.is_not_null()).arg_true()
                 text = column.gather(unread)
@@ -103,64 +131,90 @@ class NumberReader:
                 f"The column '{column.name}' holds {column.dtype}, not numbers.{advice}"
             )
         for marker in self._values:
-            stored = (
-                pl.Series([marker], dtype=pl.Float32)[0] if column.dtype == pl.Float32 else marker
-            )
+            stored = float(np.float32(marker)) if column.dtype == pl.Float32 else marker
             values = values.set(values == stored, None)
         return values, faults
 
     def with_point(self, text: pl.Series) -> pl.Series:
         """The numbers as a program writes them, digit for digit, and null for other text."""
-        text = _tidy(text)
-        mark = self._mark(text)
-        bare = text.str.replace_all(f"[{_OTHER[mark]}]|{_SPACER}", "").str.replace(",", ".")
-        readable = text.str.contains(_written_with(mark) + r"|^[+-]?(?i:nan|inf|infinity)$")
-        return bare.set(~readable.fill_null(False), None)
+        return self._by_mark(text, _with_point, pl.String())
 
-    def _parse(self, text: pl.Series) -> pl.Series:
-        """Cast in bulk, and look closer only at the cells where that fails."""
-        if self._mark(text) == ".":
-            values = text.cast(pl.Float64, strict=False)
-        else:
-            # A point here groups digits or is a mistake, so the cast must not accept it.
-            swapped = text.str.replace_all(".", "_", literal=True).str.replace_all(
-                ",", ".", literal=True
-            )
-            values = swapped.cast(pl.Float64, strict=False)
-        if values.null_count() == text.null_count():
-            return values
-        unread = (values.is_null() & text.is_not_null()).arg_true()
-        second_look = self.with_point(text.gather(unread)).cast(pl.Float64, strict=False)
-        return values.scatter(unread, second_look)
+    def _bare(self, text: pl.Series) -> pl.Series:
+        unit = self._settled.units.get(text.name)
+        return without_unit(text, unit) if unit else text
 
-    def _mark(self, text: pl.Series) -> str:
-        """The column's decimal mark. The first cell to hold one settles it for good."""
-        if mark := self._decimal or self._marks.get(text.name):
-            return mark
-        if surely_lacks(text, "[.,]"):
-            return "."
-        marked = text.filter(text.str.contains("[.,]"))
-        if marked.len():
-            marked = _tidy(marked)
-            is_number = marked.str.contains(f"{_written_with('.')}|{_written_with(',')}")
-            marked = marked.filter(is_number & marked.str.contains(r"[0-9]"))
-        if not marked.len():
-            return "."
-        self._marks[text.name] = _evident_mark(marked[:1]) or self._likely_mark(marked[:1])
-        return self._marks[text.name]
+    def _by_mark(
+        self, text: pl.Series, read: Callable[[pl.Series, str], pl.Series], dtype: pl.DataType
+    ) -> pl.Series:
+        """Until the column's mark is settled, each cell that has one votes on it."""
+        if mark := self._decimal or self._settled.marks.get(text.name):
+            return read(text, mark)
+        if surely_lacks(text, "[.,]") or not text.str.contains("[.,]").any():
+            return read(text, ".")
+        shown = _marks_shown(text)
+        ballots = [self._ballot(mark) for mark in shown if mark]
+        votes, winner = self._settled.vote(f"mark of {text.name}", ballots)
+        if winner:
+            self._settled.marks[text.name] = winner
+        verdicts = iter(votes)
+        return by_verdict(text, [next(verdicts) if mark else "." for mark in shown], read, dtype)
 
-    def _likely_mark(self, cell: pl.Series) -> str:
-        if "mark" in self._settled:
-            return str(self._settled["mark"])
-        if "." in cell[0]:
-            return "."
-        if self._settled.get("semicolons"):
-            return ","
-        raise _ambiguous(cell)
+    def _ballot(self, shown: str | None) -> str | None:
+        """A point is decimal unless other columns say not, and so is a comma between semicolons."""
+        if shown == ".?":
+            return self._settled.mark or "."
+        if shown == ",?":
+            return self._settled.mark or ("," if self._settled.semicolons else None)
+        return shown
+
+    def _refuse_ambiguous(
+        self, text: pl.Series, shown: list[str | None], delimiter: str | None, quorum: int
+    ) -> None:
+        """It takes more than one odd cell."""
+        counts, least = Counter(shown), min(max(quorum, 2), max(quorum, len(text) // 2))
+        if not self._ballot(",?") and counts[",?"] >= max(least, counts["."] + counts[".?"]):
+            raise _ambiguous(text.name, text[shown.index(",?")])
+        if not self._settled.mark and delimiter not in (",", None):
+            # Beside 1.002, a bare 998 suggests that the point groups digits.
+            bare = text.filter(text.str.contains("^[1-9][0-9]{2}$") & ~text.is_in(self._words))
+            marked = text.filter(text.str.contains("^[1-9][.,][0-9]{3}$"))
+            if min(bare.len(), marked.len()) >= least:
+                raise _ambiguous(text.name, marked[0])
 
     def _reason(self, name: str, cell: str) -> str:
         reason = f"'{name}' is not a number: {cell[:60]!r}"
-        mark = self._decimal or self._marks.get(name)
-        if mark and cell.strip(" +-").replace(_OTHER[mark], "", 1).isdigit():
+        if unit := self._settled.units.get(name):
+            return f"{reason} (the other rows have {unit.strip('<>')})"
+        if not re.fullmatch(r"\s*[+-]?\d+[.,]\d+\s*", cell):
+            return reason
+        if mark := self._decimal or self._settled.marks.get(name):
             return f"{reason} (the decimal mark is '{mark}' here; input.decimal sets it)"
-        return reason
+        return f"{reason} (it {_MARK_OR_GROUP})"
+
+
+def _evident_mark(texts: Sequence[pl.Series], shown: list[str | None], quorum: int) -> str | None:
+    """The mark that most cells show beyond doubt, unless a few would overrule the rest by it."""
+    mark: str | None = majority((it for it in shown if it in (".", ",")), quorum)
+    if mark and 4 * shown.count(mark) < shown.count(f"{_OTHER[mark]}?"):
+        grouped = sum(text.str.contains("[.][0-9]+,|,[0-9]+[.]").sum() for text in texts)
+        return mark if grouped > 1 else None
+    return mark
+
+
+def _with_point(text: pl.Series, mark: str) -> pl.Series:
+    text = _tidy(text)
+    bare = text.str.replace_all(f"[{_OTHER[mark]}]|{_SPACER}", "").str.replace(",", ".")
+    return only(bare, text.str.contains(_written_with(mark) + r"|^[+-]?(?i:nan|inf|infinity)$"))
+
+
+def _cast(text: pl.Series, mark: str) -> pl.Series:
+    """Cast in bulk, and look closer only at the cells where that fails."""
+    plain = text
+    if mark == ",":  # a point here groups digits or is a mistake, so the cast must not accept it
+        plain = text.str.replace_all(".", "_", literal=True).str.replace_all(",", ".", literal=True)
+    values = plain.cast(pl.Float64, strict=False)
+    if values.null_count() == text.null_count():
+        return values
+    unread = (values.is_null() & text.is_not_null()).arg_true()
+    second_look = _with_point(text.gather(unread), mark).cast(pl.Float64, strict=False)
+    return values.scatter(unread, second_look)

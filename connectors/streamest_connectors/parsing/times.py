@@ -1,67 +1,87 @@
 """A job's time column, in whatever form, to timestamps or plain numbers."""
 
-import re
-import zoneinfo
-from collections.abc import Callable, Iterable
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable, Iterator
 
+import numpy as np
 import polars as pl
 
-from streamest_connectors.batch import TimeSpec
-from streamest_connectors.errors import UserError
-from streamest_connectors.parsing import dates
+from streamest_connectors.batch import TimeSpec, as_kind_of_time
+from streamest_connectors.errors import AmbiguousTimes, UserError
+from streamest_connectors.parsing import dates, disguises, patterns, zones
+from streamest_connectors.parsing.cycles import TIME_OF_DAY
 from streamest_connectors.parsing.dates import NANOSECONDS
 from streamest_connectors.parsing.numbers import NumberReader
-from streamest_connectors.parsing.zones import count_days, local_to_utc
+from streamest_connectors.parsing.screening import by_verdict, only
+from streamest_connectors.parsing.settled import Settled, majority
 
-# Gives all the rows that can be had, from the first, for a question that one batch cannot settle.
+log = logging.getLogger(__name__)
+
+# Gives all the rows from the first, for a question that a sample cannot settle.
 Survey = Callable[[], Iterable[pl.DataFrame]]
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_EPOCH_SECONDS = (6.3e8, 4.2e9)  # 1990 to 2103
 _NUMBER = (
     r"^[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?$|^[0-9]{1,3}(?:[ .,'][0-9]{3})+(?:[.,][0-9]+)?$"
 )
 _END_OF_DAY = r"([ T])24(:00(?::00(?:\.0+)?)?(?: ?[Z+-].*)?)$"
-_SPREADSHEET = "spreadsheet"  # the time_format of days since 1899-12-30
 _SPREADSHEET_1970 = 25_569
-_SPREADSHEET_DAYS = (36_526, 51_136)  # 2000 to 2040
-_DATE_AS_DIGITS = r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?"
+_DAY_OR_MONTH = (
+    "could have the day or the month first. Set time_format, for example to "
+    '"%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".'
+)
 
 
 class TimeReader:
-    """Reads times. `settled` records their kind, the order of dates and the state of the clock."""
+    """Reads times, and keeps what it learns of them in `settled`."""
 
-    def __init__(self, spec: TimeSpec, numbers: NumberReader, settled: dict[str, Any]) -> None:
-        if spec.timezone is not None:
-            try:
-                zoneinfo.ZoneInfo(spec.timezone)
-            except (KeyError, ValueError, OSError):
-                raise UserError(
-                    f"timezone {spec.timezone!r} is unknown. Use a name such as 'Europe/Paris'."
-                ) from None
+    def __init__(self, spec: TimeSpec, numbers: NumberReader, settled: Settled) -> None:
+        self._zone = None if spec.timezone is None else zones.find_zone(spec.timezone)
         self._spec = spec
         self._label = " and ".join(f"'{name}'" for name in spec.columns)
         self._numbers = numbers
         self._settled = settled
+        self._has_surveyed = False
+        # The last time without a zone, until a step back has been pointed out.
+        self._last_local: np.ndarray | None = np.zeros(0, np.int64)
 
-    def settle(self, sample: pl.DataFrame) -> None:
-        """Let the first rows vote on the kind of time, so that one garbled row cannot set it."""
-        column = self._joined(sample)
-        if column.dtype == pl.String and self._spec.format is None:
-            kinds = _kinds(column)
-            if kinds.len():
-                self._settle_kind(column, kinds.mode().sort()[0])
+    def settle(self, sample: pl.DataFrame, quorum: int, survey: Survey | None) -> None:
+        """Let the first rows vote on the kind of time, and refuse one that would be misread."""
+        if self._spec.format is not None or self._is_split_epoch:
+            return
+        column, survey = self._joined(sample), survey or (lambda: [sample])
+        kind = "number" if column.dtype.is_numeric() and column.count() >= quorum else None
+        if column.dtype == pl.String:
+            kind = majority(_kinds(column), quorum)
+        problem = None
+        if kind == "number" and not self._spec.unit and len(first := self._plain(column)):
+            everything = map(self._plain, self._columns(survey))
+            problem = disguises.of_numbers(first, everything, self._label)
+        elif kind == "clock":
+            problem = disguises.of_clocks(column, self._columns(survey))
+        elif kind == "date" and 2 * dates.year_last(column).sum() > column.count():
+            self._settled.order = dates.find_order(self._columns(survey), quorum)
+            problem = None if self._settled.order else _DAY_OR_MONTH
+        if problem:
+            example = column.drop_nulls()[column.count() // 2]
+            raise AmbiguousTimes(f"The time {example!r} in {self._label} {problem}")
+        self._settled.kind = kind  # type: ignore[assignment]
 
     def read(
-        self, cells: pl.DataFrame, keys: pl.Series | None, survey: Survey
+        self, cells: pl.DataFrame, keys: pl.Series | None, survey: Survey | None
     ) -> tuple[pl.Series, dict[int, str]]:
         """The times, and the reason for each row that has none."""
         column = self._joined(cells)
-        if column.dtype == pl.String:
-            times = self._from_text(column, keys, survey)
-        else:
+        if self._is_split_epoch:
+            seconds, rest = (cells[name].cast(pl.String) for name in self._spec.columns)
+            times = self._from_counts(seconds, "s") + self._from_counts(rest).cast(
+                pl.Duration("ns")
+            )
+        elif column.dtype != pl.String:
             times = self._from_typed(column, keys)
+        elif self._spec.format is not None:
+            times = self._from_format(column, self._spec.format, keys)
+        else:
+            times = self._from_text(column, keys, survey)
         faults = {}
         if times.has_nulls():
             unread = times.is_null().arg_true()
@@ -69,169 +89,196 @@ class TimeReader:
             faults = dict(zip(unread, reasons, strict=True))
         return times.alias(self._spec.columns[0]), faults
 
+    @property
+    def _is_split_epoch(self) -> bool:
+        """Whole seconds in one column, and the rest in another, counted in the time's unit."""
+        return len(self._spec.columns) == 2 and self._spec.unit in ("ms", "us", "ns")
+
     def _joined(self, cells: pl.DataFrame) -> pl.Series:
-        columns = [cells[name] for name in self._spec.columns]
-        if len(columns) == 1 and (self._spec.format is None or columns[0].dtype.is_temporal()):
+        columns, format = [cells[name] for name in self._spec.columns], self._spec.format
+        if len(columns) == 1 and (format is None or columns[0].dtype.is_temporal()):
             return columns[0]
-        # A spreadsheet's date cell carries a midnight of its own.
-        date = columns[0].cast(pl.String)
-        if len(columns) > 1:
+        texts = [
+            column.dt.to_string("%T%.f") if column.dtype == pl.Time else column.cast(pl.String)
+            for column in columns
+        ]
+        date, *others = patterns.zero_padded(texts, format) if format else texts
+        if others:  # a spreadsheet's date cell carries a midnight of its own
             date = date.str.replace(r"[ T]00:00:00(\.0+)?$", "")
-        for column in columns[1:]:
-            text = (
-                column.dt.to_string("%T%.f") if column.dtype == pl.Time else column.cast(pl.String)
-            )
+        for text in others:
             date = date + " " + text
         return date
+
+    def _columns(self, survey: Survey) -> Iterator[pl.Series]:
+        for cells in survey():
+            yield self._joined(cells).cast(pl.String).str.strip_chars()
+
+    def _plain(self, column: pl.Series) -> np.ndarray:
+        """The numbers among some cells, read without a say in how later ones are."""
+        return _finite(self._numbers.copy().read(column)[0]).drop_nulls().to_numpy()
 
     def _from_typed(self, column: pl.Series, keys: pl.Series | None) -> pl.Series:
         kind = column.dtype
         if isinstance(kind, pl.Datetime) and kind.time_zone:
             return column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         if kind in (pl.Datetime, pl.Date):
-            if self._spec.timezone is None:
-                return column if kind == pl.Datetime else column.cast(pl.Datetime("us"))
-            return self._localized(column.cast(NANOSECONDS, strict=False), keys)
+            if self._zone:
+                return self._localized(column.cast(NANOSECONDS, strict=False), keys)
+            return self._localized(
+                column if kind == pl.Datetime else column.cast(pl.Datetime), keys
+            )
         if kind == pl.Time:
-            return count_days(column.to_physical(), self._settled).cast(NANOSECONDS)
+            return TIME_OF_DAY.unwrap(column.to_physical(), keys, self._settled).cast(NANOSECONDS)
         if kind == pl.Duration:
             return column.dt.total_nanoseconds().cast(NANOSECONDS)
         if not kind.is_numeric() and kind != pl.Null:
             raise UserError(f"The time column {self._label} holds {kind}, not times.")
         if self._spec.unit:
-            return _from_epoch(
-                column if kind.is_integer() else column.cast(pl.String), self._spec.unit
-            )
-        values = column.cast(pl.Float64)
-        if "kind" not in self._settled and values.is_finite().any():
-            self._refuse_disguised(values.filter(values.is_finite())[0])
-            self._settled["kind"] = "number"
-        return _finite(values)
+            counts = column if kind.is_integer() else column.cast(pl.String)
+            return _from_epoch(counts, self._spec.unit)
+        if self._settled.kind is None and column.count():
+            self.settle(column.head(1000).to_frame(), 1, None)
+        return _finite(column.cast(pl.Float64))
 
-    def _from_text(self, text: pl.Series, keys: pl.Series | None, survey: Survey) -> pl.Series:
-        if self._spec.format == _SPREADSHEET:
-            days = _finite(self._numbers.read(text)[0]) - _SPREADSHEET_1970
-            return self._localized(_from_epoch((days * 86_400_000).round(), "ms"), keys)
-        if self._spec.format is not None:
-            return self._from_format(text, self._spec.format, keys)
-        if "kind" not in self._settled:
-            kinds = _kinds(text)
-            if not kinds.len():
-                return pl.Series(dtype=pl.Float64).extend_constant(None, text.len())
-            self._settle_kind(text, kinds[0], rows=1)
-        if self._settled["kind"] == "clock":
-            return count_days(dates.parse_clocks(text), self._settled).cast(NANOSECONDS)
-        if self._settled["kind"] == "date":
-            return self._from_dates(text, keys, survey)
-        if self._spec.unit is None:
-            return _finite(self._numbers.read(text)[0])
+    def _from_text(
+        self, text: pl.Series, keys: pl.Series | None, survey: Survey | None
+    ) -> pl.Series:
+        def read(cells: pl.Series, kind: str) -> pl.Series:
+            if kind == "clock":
+                clocks = dates.parse_clocks(cells)
+                return TIME_OF_DAY.unwrap(clocks, keys, self._settled).cast(NANOSECONDS)
+            if kind == "date":
+                return self._from_dates(cells, keys, survey)
+            if self._spec.unit:
+                return self._from_counts(cells)
+            return _finite(self._numbers.read(cells)[0])
+
+        if self._settled.kind:
+            return read(text, self._settled.kind)
+        ballots = _kinds(text)
+        if not self._spec.unit and "number" in ballots:
+            ballots = [
+                None if _disguise(cell) else it for it, cell in zip(ballots, text, strict=True)
+            ]
+        verdicts, self._settled.kind = self._settled.vote("kind", ballots)
+        last = next(filter(None, reversed(verdicts)), "number")
+        dtype = pl.Float64() if last == "number" and not self._spec.unit else NANOSECONDS
+        return by_verdict(text, verdicts, lambda *it: as_kind_of_time(read(*it), dtype), dtype)
+
+    def _from_counts(self, text: pl.Series, unit: str | None = None) -> pl.Series:
+        unit = unit or self._spec.unit or "s"
         whole = text.cast(pl.Int64, strict=False)
-        times = _from_epoch(whole, self._spec.unit)
+        times = _from_epoch(whole, unit)
         if whole.null_count() > text.null_count():
             rows = whole.is_null().arg_true()
-            times.scatter(
-                rows, _from_epoch(self._numbers.with_point(text.gather(rows)), self._spec.unit)
-            )
+            times.scatter(rows, _from_epoch(self._numbers.with_point(text.gather(rows)), unit))
         return times
 
     def _from_format(self, text: pl.Series, format: str, keys: pl.Series | None) -> pl.Series:
+        if format == disguises.SPREADSHEET:
+            days = _finite(self._numbers.read(text)[0]) - _SPREADSHEET_1970
+            return self._localized(_from_epoch((days * 86_400_000).round(), "ms"), keys)
+        has_offset = patterns.has_offset(format)
+        local = pl.repeat(not has_offset, len(text), eager=True)
+        if "%Z" in format and not has_offset:
+            # An abbreviation may stand for several zones, so only the job's own are known.
+            own = zones.abbreviations(self._zone) if self._zone else ()
+            names = "|".join(map(pl.escape_regex, ["UTC", "GMT", *own]))
+            text = only(text, text.str.contains(f"(?:^|[^A-Za-z])(?:{names})(?:[^A-Za-z]|$)"))
+            local = ~text.str.contains("UTC|GMT").fill_null(False)
         try:
-            # Python spells fractions of a second differently.
-            format = format.replace(".%f", "%.f")
-            if ",%f" in format:
-                format, text = format.replace(",%f", "%.f"), dates.tidy(text)
-            if not re.search("%-?[HIkTRXrsc+]", format) and "%M" in format:
-                text, format = "0 " + text, "%H " + format
-            if not re.search("%-?[YyFDsc+xv]", format):
-                clock = text.str.to_time(format, strict=False).to_physical()
-                if not re.search("%-?[dejmbB]", format):
-                    return count_days(clock, self._settled).cast(NANOSECONDS)
-                text, format = "2000 " + text, "%Y " + format  # a leap year
-            times = dates.parse_with_format(text, format)
+            counts = patterns.parse(text, format)
         except pl.exceptions.PolarsError as error:
-            raise UserError(f"time_format {self._spec.format!r} cannot be used: {error}") from None
-        return times if re.search("%[:#]*z|%[s+]", format) else self._localized(times, keys)
+            raise UserError(f"time_format {format!r} cannot be used: {error}") from None
+        if cycle := patterns.cycle_of(format):
+            counts = cycle.unwrap(counts, keys, self._settled) + patterns.origin_of(cycle)
+            if not patterns.origin_of(cycle):
+                return counts.cast(NANOSECONDS)
+        return self._localized(counts.cast(NANOSECONDS), keys, local)
 
-    def _from_dates(self, text: pl.Series, keys: pl.Series | None, survey: Survey) -> pl.Series:
-        times, local = dates.parse_dates(text, self._settled.get("order"))
-        unread = text.filter(times.is_null()) if times.has_nulls() else None
-        if unread is not None and "order" not in self._settled and dates.needs_order(unread):
-            order = dates.find_order(self._joined(cells).str.strip_chars() for cells in survey())
-            if order is None:
-                example = unread.drop_nulls()[0]
-                raise UserError(
-                    f"The dates in {self._label}, such as {example!r}, "
-                    "could have the day or the month first. Set time_format, for example to "
-                    '"%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".'
-                )
-            self._settled["order"] = order
-            times, local = dates.parse_dates(text, order)
-        if unread is not None and unread.str.contains(_END_OF_DAY).any():
-            ends = text.str.contains(_END_OF_DAY).fill_null(False)
-            starts = text.filter(ends).str.replace(_END_OF_DAY, "${1}00${2}")
-            midnights, are_local = dates.parse_dates(starts, self._settled.get("order"))
-            times.scatter(ends.arg_true(), midnights.dt.offset_by("1d"))
-            local.scatter(ends.arg_true(), are_local)
-        if self._spec.timezone is None:
+    def _from_dates(
+        self, text: pl.Series, keys: pl.Series | None, survey: Survey | None
+    ) -> pl.Series:
+        times, local = dates.parse_dates(text, self._settled.order)
+        if not times.has_nulls():
+            return self._localized(times, keys, local)
+        unread = (times.is_null() & text.is_not_null()).arg_true()
+        ends_day = text.gather(unread).str.contains(_END_OF_DAY)
+        rest = text.gather(unread).str.replace(_END_OF_DAY, "${1}00${2}")
+        orders = self._orders(rest, survey)
+        for order in dict.fromkeys(orders):
+            chosen = pl.Series([it == order for it in orders])
+            found, are_local = dates.parse_dates(rest.filter(chosen), order)  # type: ignore[arg-type]
+            found = found.dt.offset_by("1d").zip_with(ends_day.filter(chosen), found)
+            times.scatter(unread.filter(chosen), found)
+            local.scatter(unread.filter(chosen), are_local)
+        return self._localized(times, keys, local)
+
+    def _orders(self, text: pl.Series, survey: Survey | None) -> list[str | None]:
+        """The order of day and month for each cell: by the whole input, or else by those before."""
+        settled = self._settled
+        if not (settled.order or settled.unordered) and dates.year_last(text).any():
+            if survey is None:
+                verdicts, settled.order = settled.vote("order", list(map(dates.order_shown, text)))
+                return verdicts
+            if not self._has_surveyed:
+                settled.order, self._has_surveyed = dates.find_order(self._columns(survey), 1), True
+        return [settled.order] * len(text)
+
+    def _localized(
+        self, times: pl.Series, keys: pl.Series | None, local: pl.Series | None = None
+    ) -> pl.Series:
+        """`local` marks the times that were written without an offset, if not all were."""
+        if self._zone is None:
+            if len(times) and (local is None or local[0]) and not self._settled.unordered:
+                self._point_out_change(times)
             return times
-        return self._localized(times.set(~local, None), keys).zip_with(local, times)
+        if local is None:
+            return zones.local_to_utc(times, self._zone, keys, self._settled)
+        return self._localized(only(times, local), keys).zip_with(local, times)
 
-    def _localized(self, times: pl.Series, keys: pl.Series | None) -> pl.Series:
-        if self._spec.timezone is None:
-            return times
-        return local_to_utc(times, self._spec.timezone, keys, self._settled)
-
-    def _settle_kind(self, text: pl.Series, kind: str, rows: int | None = None) -> None:
-        if kind == "number" and self._spec.unit is None:
-            numbers = text.filter(text.str.contains(_NUMBER))[:rows]
-            values = self._numbers.read(numbers)[0].drop_nulls()
-            if values.len():
-                self._refuse_disguised(values.sort()[values.len() // 2])
-                self._refuse_spreadsheet_days(values)
-        self._settled["kind"] = kind
-
-    def _refuse_disguised(self, value: float) -> None:
-        """Refuse a number that, taken as it is, would give steps of the wrong size."""
-        digits = f"{value:.0f}"
-        if re.fullmatch(_DATE_AS_DIGITS, digits):
-            raise UserError(
-                f"The time {digits} in {self._label} looks like a date without separators. Set "
-                f'time_format = "{"%Y%m%d%H%M%S"[: len(digits) - 2]}", '
-                'or time_unit = "s" if it is a count.'
-            )
-        for unit in ("ms", "us", "ns"):
-            if _EPOCH_SECONDS[0] < value / _PER_SECOND[unit] < _EPOCH_SECONDS[1]:
-                raise UserError(
-                    f"The time {digits} in {self._label} looks like {unit} since 1970. "
-                    f'Set time_unit = "{unit}", so that steps count in seconds.'
-                )
-
-    def _refuse_spreadsheet_days(self, values: pl.Series) -> None:
-        """A counter or the second of the day may be as large, so it takes a further sign."""
-        if values.is_between(*_SPREADSHEET_DAYS).all() and (
-            re.search(r"(?i)(?<![a-z])dat(e|um)", self._label) or (values.round(3) != values).any()
-        ):
-            raise UserError(
-                f"The time {values[0]} in {self._label} looks like a spreadsheet's count of days. "
-                f'Set time_format = "{_SPREADSHEET}", or time_unit = "s" if it is not.'
+    def _point_out_change(self, times: pl.Series) -> None:
+        if self._last_local is None:
+            return
+        counts = np.append(self._last_local, times.drop_nulls().dt.epoch("ns").to_numpy())
+        self._last_local = counts[-1:]
+        if moment := zones.falls_back(counts):
+            self._last_local = None
+            log.warning(
+                "The time steps back to %s, as when summer time ends. If it is local time, set "
+                'timezone, for example to "Europe/Paris".',
+                moment,
             )
 
     def _reason(self, cell: str | None) -> str:
         if not cell:
             return f"the time {self._label} is missing"
+        spec, settled = self._spec, self._settled
+        if not (spec.format or settled.order) and dates.is_ambiguous(cell):
+            return f"the time {cell[:60]!r} in {self._label} {_DAY_OR_MONTH}"
+        if not (spec.format or spec.unit) and (problem := _disguise(cell)):
+            return f"the time {cell[:60]!r} in {self._label} {problem}"
         advice = "time_format says how it is written"
-        if self._spec.format:
-            advice = f"time_format is {self._spec.format!r}"
-        elif self._spec.unit and self._settled.get("kind", "number") == "number":
-            advice = f"time_unit is {self._spec.unit!r}"
-        if self._spec.timezone:
-            occur = "occur just once" if self._settled.get("unordered") else "exist"
-            advice += f", and it must {occur} in the timezone {self._spec.timezone}"
+        if spec.format:
+            advice = f"time_format is {spec.format!r}"
+            advice += ", and %Z is UTC, GMT or a name of timezone" * ("%Z" in spec.format)
+        elif spec.unit and settled.kind in (None, "number"):
+            advice = f"time_unit is {spec.unit!r}"
+        if spec.timezone:
+            occur = "occur just once" if settled.unordered else "exist"
+            advice += f", and it must {occur} in the timezone {spec.timezone}"
         return f"{self._label} is not a time: {cell[:60]!r} ({advice})"
 
 
-def _kinds(text: pl.Series) -> pl.Series:
-    """The kind of each cell that holds a time at all."""
+def _disguise(cell: str | None) -> str | None:
+    try:
+        return disguises.of_number(float(cell or ""))
+    except ValueError:
+        return None
+
+
+def _kinds(text: pl.Series) -> list[str | None]:
+    """The kind of time that each cell holds, if any."""
     cell = pl.first()
     kind = (
         pl.when(cell.str.contains(_NUMBER))
@@ -241,20 +288,20 @@ def _kinds(text: pl.Series) -> pl.Series:
         .when(cell.str.contains(dates.ANY_CLOCK))
         .then(pl.lit("clock"))
     )
-    return dates.tidy(text).to_frame().select(kind).to_series().drop_nulls()
+    return dates.tidy(text).to_frame().select(kind).to_series().to_list() if len(text) else []
 
 
 def _finite(values: pl.Series) -> pl.Series:
     finite = values.is_finite()
-    return values if finite.all() else values.set(~finite.fill_null(False), None)
+    return values if finite.all() else only(values, finite)
 
 
 def _from_epoch(counts: pl.Series, unit: str) -> pl.Series:
     """Integers, or decimal text, scaled without passing through a float."""
-    scale = 10**9 // _PER_SECOND[unit]
+    scale = 10**9 // disguises.PER_SECOND[unit]
     counts = counts.cast(pl.Decimal(38, 9) if counts.dtype == pl.String else pl.Int64, strict=False)
     largest = (2**63 - 1) // scale - 1
-    inside = ((counts <= largest) & (counts >= -largest)).fill_null(False)
+    inside = (counts <= largest) & (counts >= -largest)
     if not inside.all():
-        counts = counts.set(~inside, None)
+        counts = only(counts, inside)
     return (counts * scale).cast(pl.Int64).cast(NANOSECONDS)

@@ -1,81 +1,102 @@
-"""Wall clocks that step back: at the end of summer time, and at midnight.
+"""Local time to UTC, by the system's table of zones. The order of rows resolves a repeated hour."""
 
-Only the order of the rows shows such a step. `settled["unordered"]` says that they have none.
-"""
-
-from typing import Any, Literal
+import zoneinfo
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
 from streamest_connectors.errors import UserError
+from streamest_connectors.parsing.cycles import DAY, HOUR, MINUTE
+from streamest_connectors.parsing.settled import Fold, KeyInFold, Settled, short_key
 
-_PASSES: tuple[Literal["earliest", "latest"], ...] = ("earliest", "latest")
-_MINUTE = 60 * 10**9
-_HOUR = 60 * _MINUTE
-_DAY = 24 * _HOUR
-# A smaller step back is a late row and not the clock changing.
-_JITTER = 5 * _MINUTE
+_JITTER = 5 * MINUTE  # a smaller step back is a late row, and not the clock changing
+_KEYS_REMEMBERED = 128
+_EPOCH = datetime(1970, 1, 1)
 
 
-def count_days(clock: pl.Series, settled: dict[str, Any]) -> pl.Series:
-    """Times of day as nanoseconds that run on past midnight."""
-    rows = clock.is_not_null().arg_true()
-    if not rows.len():
-        return clock
-    if settled.get("unordered"):
-        raise UserError("These rows have no order, so their times need a date as well as a clock.")
-    values = clock.drop_nulls().to_numpy()
-    last, days = settled.get("clock", (values[0], 0))
-    steps = np.diff(values, prepend=last)
-    # Nearly a day forward is a late row from before midnight.
-    turns = (steps < -_DAY // 2).astype(np.int64) - (steps > _DAY - _JITTER)
-    days += np.cumsum(turns * (np.maximum(values, values - steps) < _DAY))
-    settled["clock"] = [int(values[-1]), int(days[-1])]
-    return clock.clone().scatter(rows, values + days * _DAY)
+def find_zone(name: str) -> zoneinfo.ZoneInfo:
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise UserError(
+            f"timezone {name!r} is unknown. Use a name such as 'Europe/Paris'."
+        ) from None
+
+
+def abbreviations(zone: zoneinfo.ZoneInfo) -> set[str]:
+    days = (datetime(year, month, 1) for year in range(1980, 2040, 10) for month in (1, 7))
+    return {zone.tzname(day) or "" for day in days}
 
 
 def local_to_utc(
-    times: pl.Series, timezone: str, keys: pl.Series | None, settled: dict[str, Any]
+    times: pl.Series, zone: zoneinfo.ZoneInfo, keys: pl.Series | None, settled: Settled
 ) -> pl.Series:
-    """Null for a time that the clock skipped. Row order resolves a repeated hour."""
-    if settled.get("unordered"):
-        local = times.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
-        return local.dt.epoch("ns").cast(times.dtype)
-    sign = -1 if settled.get("newest_first") else 1
-    first, second = (
-        times.dt.replace_time_zone(timezone, ambiguous=which, non_existent="null").dt.epoch("ns")
-        * sign
-        for which in _PASSES[::sign]
-    )
-    previous = first.forward_fill().shift(1).fill_null(settled.get("previous", -(2**62)))
-    repeated = (first != second).arg_true()
-    chosen = [
-        _choose(*row, settled)
-        for row in zip(
-            first.gather(repeated),
-            second.gather(repeated),
-            previous.gather(repeated),
-            [""] * repeated.len() if keys is None else keys.gather(repeated).fill_null(""),
-            strict=True,
-        )
-    ]
-    if first.count():
-        settled["previous"] = first.drop_nulls()[-1]
-    return (first.scatter(repeated, pl.Series(chosen, dtype=pl.Int64)) * sign).cast(times.dtype)
+    """Null for a time that the clock skipped, or that it repeated if the rows have no order."""
+    rows = times.is_not_null().arg_true().to_numpy()
+    first, second = _instants(times.drop_nulls().to_physical().to_numpy(), zone)
+    usable = first == second if settled.unordered else first <= second
+    rows, first, second = rows[usable], first[usable], second[usable]
+    sign = -1 if settled.newest_first else 1
+    if settled.newest_first:
+        first, second = -second, -first
+    previous = np.append(settled.previous or -(2**62), first)
+    chosen = first.copy()
+    for index in np.flatnonzero(first != second).tolist():
+        key = "" if keys is None else short_key(keys[int(rows[index])])
+        instants = int(first[index]), int(second[index]), int(previous[index])
+        chosen[index] = _choose(*instants, key, settled)
+    if len(first):
+        settled.previous = int(first[-1])
+    return times.to_physical().clear(times.len()).scatter(rows, sign * chosen).cast(times.dtype)
 
 
-def _choose(first: int, second: int, previous: int, key: str, settled: dict[str, Any]) -> int:
+def falls_back(times: np.ndarray) -> datetime | None:
+    """The first time to step back as a local clock does on the night that summer time ends."""
+    steps = np.diff(times)
+    for row in np.flatnonzero((steps >= -HOUR) & (steps <= -HOUR // 2))[:100]:
+        moment = _EPOCH + timedelta(microseconds=int(times[row + 1]) // 1000)
+        if moment.hour in (23, 0, 1, 2, 3) and moment.month in (2, 3, 4, 9, 10, 11):
+            return moment
+    return None
+
+
+def _instants(local: np.ndarray, zone: zoneinfo.ZoneInfo) -> tuple[np.ndarray, np.ndarray]:
+    """Each time by the offset before a change and by that after it. They mostly agree."""
+
+    def offsets(starts: np.ndarray, unit: int, fold: int) -> np.ndarray:
+        distinct, index = np.unique(starts, return_inverse=True)
+        moments = (_EPOCH + timedelta(seconds=it * unit // 10**9) for it in distinct.tolist())
+        found = [zone.utcoffset(moment.replace(fold=fold)) for moment in moments]
+        return np.array(found, "timedelta64[ns]").astype(np.int64)[index]
+
+    before, after = offsets(local // DAY, DAY, 0), offsets(local // DAY + 1, DAY, 1)
+    if (changing := before != after).any():
+        minutes = local[changing] // MINUTE
+        before[changing], after[changing] = offsets(minutes, MINUTE, 0), offsets(minutes, MINUTE, 1)
+    return local - before, local - after
+
+
+def _choose(first: int, second: int, previous: int, key: str, settled: Settled) -> int:
     """One of a time's two instants. `previous` is the first instant of the row before."""
-    fold = settled.get("fold")
-    if fold is None or abs(first - fold["at"]) > _DAY:
-        fold = settled["fold"] = {"at": first, "keys": {}, "first": None}
-    # Only an hourly log repeats the very same time because of the change.
-    last, hourly = fold["keys"].get(key, (None, first - previous >= _HOUR))
-    again = last is not None and (first < last - _JITTER or (hourly and first == last))
-    if previous == fold["first"]:
-        # A key that is seldom heard from goes by the row before it.
-        again = again or abs(second - fold["last"]) < abs(first - fold["last"])
-    fold["first"], fold["last"] = first, second if again else first
-    fold["keys"][key] = [fold["last"], hourly]
-    return second if again else first
+    if settled.fold is None or abs(first - settled.fold.at) > DAY:
+        settled.fold = Fold(at=first)
+    fold = settled.fold
+    known = fold.keys.get(key)
+    if known:
+        # Only an hourly log repeats the very same time because of the change, and a frequent one
+        # steps back by most of the hour.
+        least = max(_JITTER, (second - first) // 2 - 1) if known.rows > 2 else _JITTER
+        again = first < known.instant - least or (known.is_hourly and first == known.instant)
+    else:
+        # The first keys stay as witnesses, and the last place goes to the latest key.
+        while len(fold.keys) >= _KEYS_REMEMBERED:
+            fold.keys.popitem()
+        known = fold.keys[key] = KeyInFold(first, is_hourly=first - previous >= HOUR)
+        again = False
+    if previous == fold.first:
+        # A key that is seldom heard from, or not remembered, goes by the row before it.
+        again = again or abs(second - fold.last) < abs(first - fold.last)
+    fold.first, fold.last = first, second if again else first
+    known.instant, known.rows = fold.last, known.rows + 1
+    return fold.last
