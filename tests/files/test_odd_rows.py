@@ -16,6 +16,7 @@ from streamest.errors import UserError
 from streamest_connectors.batch import Request, TimeSpec, joined
 from streamest_connectors.codecs.decoder import MessageDecoder
 from streamest_connectors.parsing.frames import frame_batch
+from streamest_connectors.parsing.series import to_series
 from tests.files.reading import Read, X, read
 
 SECOND = 10**9
@@ -66,8 +67,9 @@ def test_a_json_number_is_never_read_as_text(save, size):
 
 
 def test_a_float_among_text_in_pandas_keeps_its_value():
-    found = estimates({"x": ["21,4", "21,4", "NA", 21.375]})
-    assert found["x"].tolist() == estimates({"x": [21.4, 21.4, None, 21.375]})["x"].tolist()
+    column = to_series(pd.Series(["21,4", "21,4", "NA", 21.375]), "x")
+    found = estimate(column.to_frame(), {"kalman": LEVEL})
+    assert found["x"].to_list() == estimates({"x": [21.4, 21.4, None, 21.375]})["x"].tolist()
 
 
 @pytest.mark.parametrize("odd", [["21,4"], ["21,4"] * 8, ["1,234"], ["1.234,5"], ["12x"], ["true"]])

@@ -48,6 +48,7 @@ class TimeReader:
         """Let the first rows vote on the kind of time, and refuse one that would be misread."""
         if self._spec.format is not None or self._is_split_epoch:
             return
+        proofs = 1 if survey else quorum  # of the order of dates, in all that can be searched
         column, survey = self._joined(sample), survey or (lambda: [sample])
         kind = "number" if column.dtype.is_numeric() and column.count() >= quorum else None
         if column.dtype == pl.String:
@@ -59,7 +60,7 @@ class TimeReader:
         elif kind == "clock":
             problem = disguises.of_clocks(column, self._columns(survey))
         elif kind == "date" and 2 * dates.year_last(column).sum() > column.count():
-            self._settled.order = dates.find_order(self._columns(survey), quorum)
+            self._settled.order = dates.find_order(self._columns(survey), proofs)
             problem = None if self._settled.order else _DAY_OR_MONTH
         if problem:
             example = column.drop_nulls()[column.count() // 2]
@@ -136,9 +137,13 @@ class TimeReader:
         if self._spec.unit:
             counts = column if kind.is_integer() else column.cast(pl.String)
             return _from_epoch(counts, self._spec.unit)
-        if self._settled.kind is None and column.count():
-            self.settle(column.head(1000).to_frame(), 1, None)
-        return _finite(column.cast(pl.Float64))
+        times = _finite(column.cast(pl.Float64))
+        if self._settled.kind is None and times.count():
+            usual = times.drop_nulls().sort()[times.count() // 2]
+            if problem := disguises.of_number(usual):
+                raise AmbiguousTimes(f"The time {usual:.0f} in {self._label} {problem}")
+            self._settled.kind = "number"
+        return times
 
     def _from_text(
         self, text: pl.Series, keys: pl.Series | None, survey: Survey | None

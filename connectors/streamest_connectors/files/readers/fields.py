@@ -12,7 +12,7 @@ SPACED_STAMP = r"\d+[-/.]\w+[-/.]\d+ +\d+:\d\d[^ \t]*(?: [AaPp][Mm]\b)?|" + SPAC
 
 _COMMENT_MARK = re.compile(r"\s*(?:#+|//|%+) *(?:(?i:columns|fields) *: *)?")
 _NUMBER_OR_TIME = re.compile(
-    r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|\d+:\d\d"
+    r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|.{0,12}?\d:\d\d"
 )
 _FAILED_READING = re.compile("n/?a|nan|null|-?inf|err(or)?|fail(ed)?|timeout|#.*[!?]")
 
