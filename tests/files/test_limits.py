@@ -4,8 +4,8 @@ import zipfile
 import pytest
 
 from streamest.errors import UserError
-from streamest_connectors.limits import MAX_COLUMNS, MAX_LINE_BYTES, MAX_WORKBOOK_TEXT_BYTES
 from streamest_connectors.codecs.decoder import MessageDecoder
+from streamest_connectors.limits import MAX_COLUMNS, MAX_LINE_BYTES, MAX_WORKBOOK_TEXT_BYTES
 from tests.files.reading import X, read
 
 

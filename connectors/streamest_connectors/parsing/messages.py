@@ -129,30 +129,30 @@ def _values(messages: list[dict[str, Any]], name: str) -> list[Any]:
     try:
         return [message[name] for message in messages]
     except KeyError:
-        found = (_find(message, name) for message in messages)
+        found = (find(message, name) for message in messages)
         return [None if value is _ABSENT else value for value in found]
 
 
-def _find(value: Any, name: str) -> Any:
+def find(value: Any, name: str) -> Any:
     """The value under a dotted name. A key may itself hold dots, and a number indexes a list."""
     if isinstance(value, list):
         step, _, rest = name.partition(".")
         if not step.isdecimal() or int(step) >= len(value):
             return _ABSENT
-        return _find(value[int(step)], rest) if rest else value[int(step)]
+        return find(value[int(step)], rest) if rest else value[int(step)]
     if not isinstance(value, dict):
         return _ABSENT
     if name in value:
         return value[name]
     step, _, rest = name.partition(".")
     if step in value:
-        return _find(value[step], rest)
+        return find(value[step], rest)
     wanted = plain(name)
     for key in value:
         if wanted == (spelled := plain(key)):
             return value[key]
         if wanted.startswith(f"{spelled}."):
-            return _find(value[key], wanted[len(spelled) + 1 :])
+            return find(value[key], wanted[len(spelled) + 1 :])
     return _ABSENT
 
 
