@@ -84,6 +84,12 @@ class Source(ABC):
         this is called again, and must give once more all that lies after `start`.
         """
 
+    def begin_run(self, job: str | None) -> None:  # noqa: B027
+        """Called before a run's polls, and never for a preview.
+
+        `job` tells the job from others on every run, and is None if its output stores no state.
+        """
+
     def wants_commit(self) -> bool:
         """Whether to commit now, ahead of the output's own interval."""
         return False
@@ -186,6 +192,10 @@ class Input(Endpoint, ABC):
         """The settings that stored state depends on. Those that are empty or false do not count."""
         given = msgspec.structs.asdict(self.options)
         return {f"input.{key}": given[key] for key in given if key not in ("path", "follow")}
+
+    def partitions(self) -> Sequence[int]:
+        """As its source would give them, for a command that reads no rows."""
+        return (0,)
 
     @abstractmethod
     def open(self, pace: Pace) -> Source: ...

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from streamest.estimators.core.batches import Estimates
-from streamest_connectors.batch import Batch, Origin, Reject
+from streamest_connectors.batch import Batch, Origin, Reject, Request
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Records:
     times: pl.Series | None = None  # Datetime for timestamps, Float64 for plain numbers
     metadata: pl.DataFrame | None = None  # of the messages that the rows came in
     partition: int = 0
+    # The time column as Int64, if the input gave it as text. Null where that was no integer.
+    integer_times: pl.Series | None = None
 
     @property
     def message_keys(self) -> pl.Series | None:
@@ -60,11 +62,23 @@ def output_rows(
         times,
         metadata,
         partition,
-        rejects,
+        rejects=rejects,
         numbers=numbers,
         provisional=batch.provisional,
         origin=batch.origin,
     )
+
+
+def integer_times(batch: Batch, request: Request, used: pl.Series) -> pl.Series | None:
+    """For `Records.integer_times`, from a batch whose copied columns are still as they came."""
+    names = request.time_columns
+    if (
+        len(names) != 1
+        or (request.time and request.time.format)
+        or batch.copied[names[0]].dtype != pl.String
+    ):
+        return None
+    return batch.copied[names[0]].filter(used).cast(pl.Int64, strict=False)
 
 
 def key_table(keys: pl.Series, columns: Sequence[str]) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 
 from streamest.estimators.core.bank import StateBank
 from streamest.pipeline.job.job import PreparedJob
-from streamest.pipeline.rows import OutputRows, output_rows
+from streamest.pipeline.rows import OutputRows, integer_times, output_rows
 from streamest.pipeline.state.progress import Checkpoint, Progress, Stored, check_identity
 from streamest_connectors.base import Part, Resume
 from streamest_connectors.batch import Batch, Position
@@ -63,7 +63,13 @@ class Banks:
         if not batch.provisional:
             self._positions[part.partition] = batch.position
             self._unsaved.add(part.partition)
-        return output_rows(batch, estimates, part.partition, part.metadata)
+        rows = output_rows(batch, estimates, part.partition, part.metadata)
+        if self._prepared.job.output.keeps_integers:
+            used = estimates.table["status"] != "rejected"
+            rows = replace(
+                rows, integer_times=integer_times(part.batch, self._prepared.request, used)
+            )
+        return rows
 
     def take_positions(self) -> dict[int, Position]:
         """Those that have moved since they were last taken."""

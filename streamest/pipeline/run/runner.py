@@ -86,6 +86,8 @@ class Runner:
         # This compiles the kernels, which must not keep a consumer group waiting later.
         Banks(self.prepared).filter(Part(0, empty_batch(self.prepared.request)))
         with closing(self.open_sink(restart=restart)) as sink:
+            stores_state = sink.commit_interval is not None
+            self.source.begin_run(self.job.output.address_of_state if stores_state else None)
             while True:
                 try:
                     if (partitions := sink.claim()) is not None:

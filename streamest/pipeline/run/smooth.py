@@ -10,15 +10,14 @@ from streamest.pipeline.rows import OutputRows, output_rows
 from streamest.pipeline.run.banks import as_written
 from streamest.pipeline.run.runner import Runner
 from streamest_connectors.batch import joined
-from streamest_connectors.registry import scheme_of
 
 _ROWS_PER_WRITE = 100_000
 
 
 def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
     """Holds the whole input in memory, and writes no checkpoint."""
-    if scheme_of(job.output.options.path):
-        raise UserError("smooth writes to a file or to stdout. Choose one with --output.")
+    if not job.output.takes_smooth:
+        raise UserError("smooth cannot write to this output. Choose a file with --output.")
     with (
         Runner(job, tally) as runner,
         closing(runner.open_sink(restart=restart, may_append=False)) as sink,
@@ -29,9 +28,12 @@ def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
         check = runner.start_check()
         check.saw_rows(rows)
         check.judge()
+        sink.claim()
         for first in range(0, max(1, rows.table.height), _ROWS_PER_WRITE):
-            table = rows.table.slice(first, _ROWS_PER_WRITE)
-            sink.write([OutputRows(table, rejects=[] if first else rows.rejects)])
+            piece = slice(first, first + _ROWS_PER_WRITE)
+            keys, times = (None if it is None else it[piece] for it in (rows.keys, rows.times))
+            rejects = [] if first else rows.rejects
+            sink.write([OutputRows(rows.table[piece], keys, times, rejects=rejects)])
         sink.finish()
     tally.saw_rows(rows)
     tally.keys = min(1, batch.height) if batch.keys is None else batch.keys.n_unique()

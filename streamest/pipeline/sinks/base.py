@@ -109,6 +109,8 @@ class Output(Endpoint, ABC):
 
     options_type: ClassVar[type[msgspec.Struct]] = OutputOptions
     most_input_bytes: ClassVar[int | None] = None  # of a file, behind one commit
+    takes_smooth: ClassVar[bool] = False  # it can take a whole output without a commit
+    keeps_integers: ClassVar[bool] = False  # it wants `Records.integer_times`
     input: Input | None = None  # the job's, which `checked` may find unfit for this output
     events: str | None = None  # where they go, as `with_events` accepted it
 
@@ -121,6 +123,11 @@ class Output(Endpoint, ABC):
     def files(self) -> list[Path]:
         """What it writes on this machine, with the rows' own file first."""
         return []
+
+    @property
+    def address_of_state(self) -> str:
+        """Tells this job from others on the machine, from whatever folder it is run."""
+        return str(self.files[0].resolve()) if self.files else self.name
 
     def identity(self) -> dict[str, Any]:
         """The settings that stored state depends on. Those that are empty or false do not count."""

@@ -17,8 +17,20 @@ def write_table(file: IO[bytes], table: pl.DataFrame, format: str | None, first:
     write_csv(table, file, header=first) if format == "csv" else table.write_ndjson(file)
 
 
-def encode_messages(table: pl.DataFrame) -> list[bytes]:
-    return encode_jsonl(table).split(b"\n")[:-1]
+def encode_messages(table: pl.DataFrame, integers: pl.Series | None = None) -> list[bytes]:
+    """Where `integers` has a value, that stands for the float in the column of its name.
+
+    >>> encode_messages(pl.DataFrame({"t": [5.0, 5.5]}), pl.Series("t", [5, None]))
+    [b'{"t":5}', b'{"t":5.5}']
+    """
+    if integers is None or not integers.count() or table.schema.get(integers.name) != pl.Float64:
+        return encode_jsonl(table).split(b"\n")[:-1]
+    messages = encode_messages(table.with_columns(integers))
+    if integers.has_nulls():
+        rows = integers.is_null().arg_true()
+        for row, message in zip(rows, encode_messages(table[rows]), strict=True):
+            messages[row] = message
+    return messages
 
 
 def encode_rejects(rejects: list[Reject]) -> bytes:

@@ -32,6 +32,8 @@ _RESTART = "Use --restart to replace it, or choose another output."
 
 
 class FileOutput(Output):
+    takes_smooth = True
+
     @property
     def files(self) -> list[Path]:
         """The output file, its rejects and its checkpoint folder."""

@@ -14,6 +14,8 @@ from streamest_connectors.batch import Request
 
 
 class StdoutOutput(Output):
+    takes_smooth = True
+
     @property
     def name(self) -> str:
         return "stdout"
