@@ -18,6 +18,13 @@ class UserError(ValueError):
 class NotText(UserError):
     """A file does not decode."""
 
+    @classmethod
+    def of(cls, file: object, encoding: str | None) -> "NotText":
+        return cls(
+            f"{file} is not text in the encoding {encoding or 'UTF-8'}. Set input.encoding, such "
+            'as "cp1252" or "utf-16" for a file from Windows, or save it as UTF-8.'
+        )
+
 
 class NewestFirst(UserError):
     """An input runs backwards in time, and must be sorted."""
@@ -29,6 +36,13 @@ class AmbiguousNumbers(UserError):
 
 class AmbiguousTimes(UserError):
     """The times could be read in two ways, and `time_format` or `time_unit` must say which."""
+
+
+def missing_extra(subject: str, extra: str) -> UserError:
+    return UserError(
+        f"{subject}, which needs the {extra} extra. "
+        f'In streamest\'s checkout, run: pip install ".[{extra}]"'
+    )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

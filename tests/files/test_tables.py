@@ -361,7 +361,13 @@ def test_a_workbooks_stopwatch_passes_24_hours(tmp_path):
         (b"PAR1\x15 and no more", "no valid Parquet"),
         (b"PK\3\4 and no more", "not a readable .xlsx"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\n", ".xls"),
-        (b'[\n  {"x": 1}\n]\n', "JSON Lines"),
+        (b'[\n  {"x": 1}\n', "not valid JSON"),
+        (b"[[1, 2], [3, 4]]", "no array with an object for each row"),
+        (b"SQLite format 3\0", "an SQLite database"),
+        (b"\x0e\x10\0\0\0\0\0\0.FIT", "a FIT file"),
+        (b'<?xml version="1.0"?>\n<kml xmlns="a">\n', "is KML"),
+        (b'<gpx version="1.1"><trk>', "not valid GPX"),
+        (b'<!DOCTYPE gpx [<!ENTITY a "b">]><gpx version="1.1"/>', "entities"),
     ],
 )
 def test_an_unusable_file_names_the_cause(save, content, cause):

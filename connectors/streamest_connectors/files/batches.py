@@ -13,6 +13,7 @@ from streamest_connectors.files.lines import BLOCK_BYTES
 from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.ordering import is_newest_first, opening_of, sorted_by_time
 from streamest_connectors.files.readers.base import SAMPLE_ROWS
+from streamest_connectors.files.readers.layout import Layout
 from streamest_connectors.files.rotation import Walk
 from streamest_connectors.pacing import without_skipped
 from streamest_connectors.parsing.conversion import Converter
@@ -42,6 +43,11 @@ class FileBatches:
     def can_resume(self) -> bool:
         """A pipe is not: given a position, it reads whatever comes as new rows."""
         return not self._walk.is_pipe
+
+    @property
+    def layout(self) -> Layout | None:
+        """Of a delimited table, once `columns` has been asked."""
+        return self._walk.reader.layout
 
     def columns(self, hints: Sequence[str] = (), *, until_end: bool = False) -> list[str]:
         """The names of the columns, spelled as in `hints` where they match.

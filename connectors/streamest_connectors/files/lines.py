@@ -141,7 +141,7 @@ class LineReader:
         try:
             return self._decoder.decode(data)
         except UnicodeError:
-            raise NotText(f"{self._name} is not in input.encoding, {self._encoding}.") from None
+            raise NotText.of(self._name, self._encoding) from None
 
     def _pass(self, length: int) -> None:
         self._checksum = crc32c.crc32c(memoryview(self._buffer)[:length], self._checksum)

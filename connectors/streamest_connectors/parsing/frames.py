@@ -25,9 +25,15 @@ class FrameOrigin:
 
 
 def frame_batch(
-    frame: pl.DataFrame, request: Request, missing: Sequence[str | float] = ()
+    frame: pl.DataFrame,
+    request: Request,
+    missing: Sequence[str | float] = (),
+    decimal: str | None = None,
+    delimiter: str | None = None,
 ) -> Batch:
     """The whole frame as one batch. A reject's `row` is its index in the frame.
+
+    `decimal` and `delimiter` are for a frame of text that came from a file.
 
     >>> batch = frame_batch(pl.DataFrame({"x": ["1.5", "NA", "oops"]}), Request(numbers=("x",)))
     >>> batch.numbers["x"].to_list(), batch.rejects[0].where
@@ -35,8 +41,10 @@ def frame_batch(
     """
     chosen = named_fields(frame, requested_names(request))
     cells = Cells(chosen, np.arange(frame.height), FrameOrigin(chosen))
-    converter = Converter(request, missing)
-    converter.settle(cells.head(1000), is_all=frame.height <= 1000, survey=lambda: [chosen])
+    converter = Converter(request, missing, decimal)
+    converter.settle(
+        cells.head(1000), delimiter, is_all=frame.height <= 1000, survey=lambda: [chosen]
+    )
     return converter.convert(cells, {}, lambda: [chosen])
 
 

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from streamest_connectors.batch import Reject, Request
 from streamest_connectors.errors import UserError
 from streamest_connectors.files.lines import NOT_TEXT, Block
+from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.readers.base import LineFormat, Parsed, Place
 from streamest_connectors.files.readers.fields import (
     SPACED_FIELD,
@@ -30,6 +31,10 @@ from streamest_connectors.files.readers.layout import Layout
 from streamest_connectors.files.readers.quoting import Quoting
 from streamest_connectors.parsing.conversion import Cells, frame_of
 from streamest_connectors.parsing.names import locate, matches, plain, requested_names
+
+_COMMENT_OR_KEY = (
+    "the line could be a comment or a row (set input.no_comments = true if keys start so)"
+)
 
 Indices = NDArray[np.int64]
 
@@ -51,8 +56,8 @@ class _OddLines:
 
 
 class Table(LineFormat):
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, options: InputOptions) -> None:
+        self._layout, self._has_comments = layout, not options.no_comments
         self._splitter: _Splitter | None = None
 
     @property
@@ -64,22 +69,20 @@ class Table(LineFormat):
 
     def parse(self, block: Block, request: Request, *, final: bool) -> Parsed:
         if self._splitter is None:
-            self._splitter = _Splitter(self._layout, requested_names(request), block.file)
+            self._splitter = _Splitter(self._layout, request, block.file, self._has_comments)
         return Parsed(*self._splitter.cells(block, final=final), self)
 
 
 class _Splitter:
     """Gives the columns that a job names, as text."""
 
-    def __init__(self, layout: Layout, names: list[str], file: str) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, request: Request, file: str, has_comments: bool) -> None:
+        self._layout, self._has_comments, names = layout, has_comments, requested_names(request)
         self._places = locate(names, layout.names, file)
         self._spaced = layout.delimiter == " "
         self._delimiter = "\t" if self._spaced else layout.delimiter
-        # Rows may leave out unused fields at the end, if most of them do.
-        used = max(self._places.values(), default=0) + 1
-        self._least = layout.least_width if layout.width >= used else max(used, len(layout.names))
-        self._width = max(layout.width, self._least)
+        self._starts_with_key = any(self._places[name] == 0 for name in request.key_columns)
+        self._least, self._width = layout.least_width, layout.width
         self._first_words = [plain(name).partition(" ")[0] for name in names]
         self._quoting = Quoting(self._delimiter, layout.fits)
         quote = '"' if len(layout.names) > 1 else ""  # alone on a line, "" is a missing reading
@@ -100,7 +103,7 @@ class _Splitter:
         frame, records = self._split(data, np.flatnonzero(filled), odd)
         if odd.rows:
             columns = [
-                pl.Series(name, [row[place] or None for row in odd.rows.values()], pl.String)
+                pl.Series(name, [_field(row, place) for row in odd.rows.values()], pl.String)
                 for name, place in self._places.items()
             ]
             frame = pl.concat([frame, frame_of(columns, len(odd.rows))])
@@ -123,7 +126,9 @@ class _Splitter:
         odd.taken += range(above)
         strays = (line - block.lines_before for line in self._layout.strays)
         odd.faults |= {line: "the row is above the header" for line in strays if 0 <= line < above}
-        suspects = {*lines.str.contains("^(?:#|//|% )").arg_true(), *block.garbled}
+        suspects = set(block.garbled)
+        if self._has_comments:
+            suspects.update(lines.str.contains("^(?:#|//|% )").arg_true())
         if b'"' in block.data:
             suspects.update(self._quoting.unusual(lines))
         garbled, done = set(block.garbled), above
@@ -133,8 +138,14 @@ class _Splitter:
             span: int | None = 1
             if index in garbled:
                 odd.faults[index] = NOT_TEXT
-            elif is_comment(block.line(index)):
-                self._is_header_line(block, index)  # it may be a new header, which is refused
+            elif self._has_comments and is_comment(block.line(index)):
+                is_header = self._is_header_line(block, index)  # a new one is refused
+                if (
+                    self._starts_with_key
+                    and not is_header
+                    and self._layout.is_row(block.line(index))
+                ):
+                    odd.faults[index] = _COMMENT_OR_KEY
             elif self._quoting.is_closed(lines[index]):
                 self._take(split(lines[index], self._delimiter), index, odd)
             else:
@@ -171,7 +182,9 @@ class _Splitter:
         return self._miscount(len(fields))
 
     def _miscount(self, fields: int) -> str:
-        return f"the line has {fields} fields, but there are {len(self._layout.names)} columns"
+        return f"the line has {fields} fields, but there are {len(self._layout.names)} columns" + (
+            " (input.columns can name more)" if self._width > len(self._layout.names) else ""
+        )
 
     def _split(self, data: bytes, lines: Indices, odd: _OddLines) -> tuple[pl.DataFrame, Indices]:
         """Split the lines that have the usual number of fields. `lines` are their indices."""
@@ -185,12 +198,17 @@ class _Splitter:
             return "skip"
 
         unnamed = range(len(self._layout.names), self._width)
+        wanted = {place for place in (*self._places.values(), *unnamed) if place < self._width}
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self._delimiter, invalid_row_handler=take_misfit
         )
-        table = _read_text(data, self._width, {*self._places.values(), *unnamed} or {0}, parsing)
+        table = _read_text(data, self._width, wanted or {0}, parsing)
         lines = np.delete(lines, refused) if refused else lines
-        columns = [pl.Series(name, table[str(place)]) for name, place in self._places.items()]
+        absent = pa.nulls(len(lines), pa.string())  # a field that most rows leave out
+        columns = [
+            pl.Series(name, table[str(place)] if place in wanted else absent)
+            for name, place in self._places.items()
+        ]
         frame = frame_of(columns, len(lines))
         # Fields beyond the header are harmless only while they are empty.
         extras = [pl.Series(table[str(place)]) for place in unnamed]
@@ -238,6 +256,10 @@ class _Splitter:
     def _is_same_header(self, cells: list[str]) -> bool:
         in_place = all(place in matches(name, cells) for name, place in self._places.items())
         return in_place and self._fault(cells) is None
+
+
+def _field(row: list[str], place: int) -> str | None:
+    return (row[place] or None) if place < len(row) else None
 
 
 def _may_mislead(data: bytes) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamest_connectors.errors import UserError
+from streamest_connectors.errors import UserError, missing_extra
 from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.readers.base import Reader
 from streamest_connectors.files.readers.text import TextReader
@@ -31,10 +31,7 @@ class _SheetStream(Stream):
         try:
             import openpyxl
         except ImportError:
-            raise UserError(
-                f"{path} is an Excel workbook, which needs the xlsx extra. "
-                'In streamest\'s checkout, run: pip install ".[xlsx]"'
-            ) from None
+            raise missing_extra(f"{path} is an Excel workbook", "xlsx") from None
         self._path = path
         self._file = path.open("rb")
         try:

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from streamest_connectors.files.options import InputOptions
-from streamest_connectors.files.readers import excel, parquet
+from streamest_connectors.files.readers import excel, gpx, json_array, parquet
 from streamest_connectors.files.readers.base import Reader
 from streamest_connectors.files.readers.text import TextReader
 from streamest_connectors.files.streams import FileStream
@@ -13,6 +13,8 @@ from streamest_connectors.files.streams import FileStream
 _FORMATS = (
     parquet.try_open,
     excel.try_open,
+    gpx.try_open,
+    json_array.try_open,
 )
 
 

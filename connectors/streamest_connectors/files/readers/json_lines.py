@@ -8,6 +8,7 @@ import numpy as np
 
 from streamest_connectors.batch import Request, RowOrigin
 from streamest_connectors.files.lines import NOT_TEXT, Block
+from streamest_connectors.files.options import InputOptions
 from streamest_connectors.files.readers.base import LineFormat, Parsed, Place
 from streamest_connectors.parsing.messages import (
     object_cells,
@@ -20,7 +21,7 @@ class JsonLines(LineFormat):
     has_fixed_columns = False
 
     @classmethod
-    def recognise(cls, lines: Sequence[str]) -> Self | None:
+    def recognise(cls, lines: Sequence[str], options: InputOptions) -> Self | None:
         return cls() if 2 * sum(line.startswith("{") for line in lines) >= len(lines) else None
 
     @classmethod

@@ -23,9 +23,9 @@ from streamest_connectors.files.readers.fields import (
 from streamest_connectors.limits import MAX_LINES_ABOVE_HEADER
 from streamest_connectors.parsing.names import plain
 
-_DELIMITERS = ",;\t| "
+DELIMITERS = ",;\t| "
 _UNIT_ROWS = 3
-_ROWS_CONSULTED = 20
+ROWS_CONSULTED = 20
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -37,14 +37,22 @@ class Layout(msgspec.Struct, frozen=True):
     header_lines: list[str] = msgspec.field(name="furniture")
     strays: list[int] = []  # lines above the header that look like rows
     stamps: bool = False  # whether spaces are the delimiter and also lie within the time
+    fewest: int | None = None  # of fields, if many rows leave out their empty last ones
+    is_renamed: bool = False  # whether `names` are made up, in whole or in part
 
     @property
     def least_width(self) -> int:
-        return min(self.width, len(without_empty_tail(self.names)))
+        return min(self.fewest or self.width, len(without_empty_tail(self.names)))
 
     def fits(self, line: str) -> bool:
         cells = split(line, self.delimiter, self.stamps)
         return len(cells) == self.width and holds_values(cells)
+
+    def is_row(self, line: str) -> bool:
+        """A stricter test than `fits`, which a sentence with a number in it may pass."""
+        cells = without_empty_tail(split(line, self.delimiter, self.stamps))
+        values = sum(holds_values([cell]) for cell in cells)
+        return len(cells) >= self.least_width and self.fits(line) and 2 * values >= len(cells)
 
 
 def find_layout(
@@ -53,22 +61,22 @@ def find_layout(
     """None if there is no table in the lines, or if it is too early to tell."""
     if options.columns is not None:
         layout = _without_header(lines, list(options.columns), options)
-        has_rows = _rows_below(lines, layout.start, layout.delimiter)
+        has_rows = rows_below(lines, layout.start, layout.delimiter)
         return layout if has_rows or not more_to_come else None
     wanted = {plain(hint) for hint in hints}
     best: tuple[_Score, Layout] | None = None
-    for index in _candidates(lines, wanted):
-        readings = _readings(lines, index, wanted, options.delimiter or _DELIMITERS)
+    for index in header_candidates(lines, wanted):
+        readings = _readings(lines, index, wanted, options.delimiter or DELIMITERS)
         best = max([*([best] if best else []), *readings], key=lambda reading: reading[0])
-        if wanted and best[0].found == len(wanted) and best[0].agrees:
+        if best[0].found == len(wanted) and best[0].agrees:
             break
     if best is None:
         return None
     score, layout = best
     # The less sure the header, the more rows a live input must show before it is believed.
     sure = score.found == len(wanted) and score.agrees
-    needed = 1 if sure else 3 if score.found else _ROWS_CONSULTED
-    if more_to_come and len(_rows_below(lines, layout.start, layout.delimiter)) < needed:
+    needed = 1 if sure else 3 if score.found else ROWS_CONSULTED
+    if more_to_come and len(rows_below(lines, layout.start, layout.delimiter)) < needed:
         return None
     return layout
 
@@ -80,30 +88,30 @@ class _Score(NamedTuple):
     agrees: bool  # with the rows below, in its number of fields
     delimited: bool  # by something other than spaces, which any title has
     names: int  # counted only when the job's names are no help
-    uncommented: bool
+    is_unmarked: bool  # whether a comment's mark was taken off
 
 
 def _readings(
     lines: Sequence[str], index: int, wanted: set[str], delimiters: str
 ) -> Iterator[tuple[_Score, Layout]]:
     """Each way to take one line as the header."""
-    text, end = _header_text(lines, index)
+    text, end = header_text(lines, index)
     for delimiter in delimiters:
         for uncommented, names in enumerate(header_cells(text, delimiter)):
-            layout = _below_header(lines, index, end, names, delimiter)
-            agrees, spaced = _agrees(layout, lines), delimiter == " " and len(delimiters) > 1
+            layout = below_header(lines, index, end, names, delimiter)
+            agrees, spaced = widths_agree(layout, lines), delimiter == " " and len(delimiters) > 1
             found = len(wanted & set(map(plain, names))) if agrees or not spaced else 0
             count = 0 if found else sum(map(bool, names))
             delimited = len(names) > 1 and not spaced
             yield _Score(found, agrees, delimited, count, bool(uncommented)), layout
 
 
-def _candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
+def header_candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
     """The first line, those that mention the most names, and the first few without numbers."""
     above = lines[: MAX_LINES_ABOVE_HEADER + 1]
-    filled = [index for index, line in enumerate(above) if line.strip(_DELIMITERS)]
+    filled = [index for index, line in enumerate(above) if line.strip(DELIMITERS)]
     yield from filled[:1]
-    texts = {index: plain(_header_text(lines, index)[0][:200_000]) for index in filled[1:]}
+    texts = {index: plain(header_text(lines, index)[0][:200_000]) for index in filled[1:]}
     mentions = {index: sum(name in text for name in wanted) for index, text in texts.items()}
     likely = sorted(filter(mentions.get, texts), key=lambda index: -mentions[index])
     wordy = (
@@ -112,7 +120,7 @@ def _candidates(lines: Sequence[str], wanted: set[str]) -> Iterator[int]:
     yield from sorted({*likely[:50], *islice(wordy, 30)})
 
 
-def _header_text(lines: Sequence[str], index: int) -> tuple[str, int]:
+def header_text(lines: Sequence[str], index: int) -> tuple[str, int]:
     """A header's text and its end. A spreadsheet's headings may hold line breaks."""
     for end in range(index + 1, min(len(lines), index + 20) + 1):
         text = " ".join(lines[index:end])
@@ -123,10 +131,10 @@ def _header_text(lines: Sequence[str], index: int) -> tuple[str, int]:
     return lines[index], index + 1
 
 
-def _below_header(
+def below_header(
     lines: Sequence[str], index: int, end: int, names: list[str], delimiter: str
 ) -> Layout:
-    start, units, below = end, 0, _rows_below(lines, end, delimiter)
+    start, units, below = end, 0, rows_below(lines, end, delimiter)
     for number, line in enumerate(lines[end : end + MAX_LINES_ABOVE_HEADER], end):
         if line.strip(delimiter + " ") and not is_comment(line):
             if units == _UNIT_ROWS or not is_unit_row(split(line, delimiter), below):
@@ -138,7 +146,12 @@ def _below_header(
     header_lines = [line.strip() for line in lines[:start] if line.strip()]
     layout = Layout(delimiter, names, start, width, header_lines, [], stamps)
     strays = [number for number in range(index) if _is_row_like(lines[number], layout)]
-    return msgspec.structs.replace(layout, strays=strays, header_lines=header_lines[-20:])
+    widths = sorted(len(it) for it in rows_below(lines, start, delimiter) if 2 * len(it) > width)
+    # A line that was cut short is rare, but a writer that omits empty cells does so often.
+    fewest = widths[2] if len(widths) > 2 and delimiter != " " and widths[2] < width else None
+    return msgspec.structs.replace(
+        layout, strays=strays, header_lines=header_lines[-20:], fewest=fewest
+    )
 
 
 def _without_header(lines: Sequence[str], names: list[str], options: InputOptions) -> Layout:
@@ -146,36 +159,36 @@ def _without_header(lines: Sequence[str], names: list[str], options: InputOption
     # With one column, a comma may as well part it from a second that was left unnamed.
     alone = ";" if options.decimal == "," else ","
     layouts = [
-        _below_titles(lines, names, delimiter, stamps)
-        for delimiter in options.delimiter or (_DELIMITERS if len(names) > 1 else alone)
+        below_titles(lines, names, delimiter, stamps)
+        for delimiter in options.delimiter or (DELIMITERS if len(names) > 1 else alone)
         for stamps in ((False, True) if delimiter == " " else (False,))
     ]
 
     def merit(layout: Layout) -> tuple[bool, ...]:
-        has_rows = bool(_rows_below(lines, layout.start, layout.delimiter, layout.stamps))
+        has_rows = bool(rows_below(lines, layout.start, layout.delimiter, layout.stamps))
         # Where both fit, as in 1,5;2,5 with three names, the comma is the decimal mark.
-        agrees = has_rows and _agrees(layout, lines)
+        agrees = has_rows and widths_agree(layout, lines)
         return agrees, has_rows, layout.width > 1, has_rows and layout.delimiter in ";\t|"
 
     return max(layouts, key=merit)
 
 
-def _below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
+def below_titles(lines: Sequence[str], names: list[str], delimiter: str, stamps: bool) -> Layout:
     def is_title(line: str) -> bool:
         cells = split(line, delimiter, stamps)
         return not line.strip() or is_comment(line) or is_unit_row(cells, below)
 
-    below = _rows_below(lines, 0, delimiter, stamps)
+    below = rows_below(lines, 0, delimiter, stamps)
     above = [line.strip() for line in takewhile(is_title, lines[:MAX_LINES_ABOVE_HEADER])]
-    if not _rows_below(lines, len(above), delimiter, stamps):
+    if not rows_below(lines, len(above), delimiter, stamps):
         above = []  # with no table below them, they are rows that cannot be read
     width = _usual_width(lines, len(above), delimiter, stamps) or len(names)
     return Layout(delimiter, names, len(above), width, above[-20:], [], stamps)
 
 
-def _agrees(layout: Layout, lines: Sequence[str]) -> bool:
+def widths_agree(layout: Layout, lines: Sequence[str]) -> bool:
     """Whether the rows have as many fields as there are names, empty ones at the end aside."""
-    rows = _rows_below(lines, layout.start, layout.delimiter, layout.stamps)
+    rows = rows_below(lines, layout.start, layout.delimiter, layout.stamps)
     if not rows:
         return layout.delimiter != " " and not any(line.strip() for line in lines[layout.start :])
     agreeing = sum(
@@ -186,16 +199,16 @@ def _agrees(layout: Layout, lines: Sequence[str]) -> bool:
     return 2 * agreeing >= len(rows)
 
 
-def _rows_below(
+def rows_below(
     lines: Sequence[str], start: int, delimiter: str, stamps: bool = False
 ) -> list[list[str]]:
-    below = lines[start : start + 10 * _ROWS_CONSULTED]
+    below = lines[start : start + 10 * ROWS_CONSULTED]
     rows = (split(line, delimiter, stamps) for line in below if not is_comment(line))
-    return list(islice(filter(holds_values, rows), _ROWS_CONSULTED))
+    return list(islice(filter(holds_values, rows), ROWS_CONSULTED))
 
 
 def _usual_width(lines: Sequence[str], start: int, delimiter: str, stamps: bool = False) -> int:
-    widths = Counter(map(len, _rows_below(lines, start, delimiter, stamps)))
+    widths = Counter(map(len, rows_below(lines, start, delimiter, stamps)))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 

@@ -8,18 +8,21 @@ from streamest_connectors.batch import Request
 from streamest_connectors.errors import NotText, UserError
 from streamest_connectors.files.lines import BLOCK_BYTES, Block, LineReader
 from streamest_connectors.files.options import InputOptions
+from streamest_connectors.files.readers import foreign
 from streamest_connectors.files.readers.base import SAMPLE_ROWS, LineFormat, Place, Reader
 from streamest_connectors.files.readers.delimited import Table
+from streamest_connectors.files.readers.fields import is_comment
+from streamest_connectors.files.readers.header_guessing import guess_layout
 from streamest_connectors.files.readers.json_lines import JsonLines
 from streamest_connectors.files.readers.layout import Layout, find_layout
+from streamest_connectors.files.readers.nmea import Nmea
 from streamest_connectors.files.streams import Stream
 from streamest_connectors.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER
 from streamest_connectors.parsing.conversion import Cells
 from streamest_connectors.parsing.names import matches
 
 # Text that none of these recognises is a delimited table.
-_LINE_FORMATS = (JsonLines,)
-_BINARY = (b"\x1f\x8b", b"\x28\xb5", b"PAR1\x15", b"PK\3\4", b"\xd0\xcf", b"\xfd7zXZ", b"SQLite f")
+_LINE_FORMATS = (JsonLines, Nmea)
 _HEAD_LINES = MAX_LINES_ABOVE_HEADER + 200
 
 
@@ -58,13 +61,21 @@ class TextReader(Reader):
         more_to_come = not is_full and (growing or (self.stream.is_live and not self.at_end))
         lines = block.first_lines(_HEAD_LINES)
         filled = [line.strip() for line in lines if line.strip()][:50]
-        self._refuse_other_formats(block, filled)
+        if other := foreign.describe(block.raw[:4096]):
+            raise UserError(f"{self.name} is {other}.")
         # A device may boot with a few lines of noise.
         if 2 * len(block.garbled) > len(block) > (50 if more_to_come else 0):
-            raise self._not_text()
-        if filled and not self._adopt([kind.recognise(filled) for kind in _LINE_FORMATS]):
+            raise NotText.of(self.name, self._options.encoding)
+        if filled and not self._adopt(
+            [kind.recognise(filled, self._options) for kind in _LINE_FORMATS]
+        ):
             self._refuse_too_wide(lines)
-            layout = find_layout(lines, hints, self._options, more_to_come=more_to_come)
+            if self._options.no_comments:
+                lines = [f" {line}" if is_comment(line) else line for line in lines]
+            if hints or self._options.columns:
+                layout = find_layout(lines, hints, self._options, more_to_come=more_to_come)
+            else:
+                layout = guess_layout(lines, self._options, more_to_come=more_to_come)
             self.layout = self._vetted(layout, block, hints, before)
             self._adopt([])
         if not self._format and (is_full or (filled and not more_to_come)):
@@ -107,7 +118,7 @@ class TextReader(Reader):
         self.stream.close()
 
     def _adopt(self, candidates: Sequence[LineFormat | None]) -> bool:
-        table = Table(self.layout) if self.layout else None
+        table = Table(self.layout, self._options) if self.layout else None
         self._format = next(filter(None, candidates), table)
         self.has_fixed_columns = not self._format or self._format.has_fixed_columns
         return self._format is not None
@@ -125,35 +136,20 @@ class TextReader(Reader):
         if not is_named and before and any(map(before.fits, block.first_lines(2))):
             return msgspec.structs.replace(before, start=0, strays=[])
         if layout and block.garbled and any("\\x" in it or "\0" in it for it in layout.names):
-            raise self._not_text()
+            raise NotText.of(self.name, self._options.encoding)
         if is_named:
             return layout
-        if layout and not self._options.columns and layout.fits(block.line(layout.start - 1)):
+        if (
+            layout
+            and hints
+            and not self._options.columns
+            and layout.fits(block.line(layout.start - 1))
+        ):
             raise UserError(
                 f"{self.name} seems to have no header: none of its first lines names a column of "
                 "the job. List the name of every column, in order, in input.columns."
             )
         return layout
-
-    def _not_text(self) -> NotText:
-        return NotText(
-            f"{self.name} is not text in the encoding {self._options.encoding or 'UTF-8'}. Set "
-            'input.encoding, such as "cp1252" or "utf-16" for a file from Windows, or save it as '
-            "UTF-8."
-        )
-
-    def _refuse_other_formats(self, block: Block, filled: list[str]) -> None:
-        start = "".join(filled[:2]).replace(" ", "")
-        if start.startswith("[{") or filled[:1] == ["{"]:
-            raise UserError(
-                f"{self.name} is one JSON document, but must be JSON Lines: one object on each "
-                "line. `jq -c '.[]'` turns an array into that."
-            )
-        if block.raw.startswith(_BINARY):
-            raise UserError(
-                f"{self.name} is not text. Gzip, zstd, Parquet and .xlsx are read from a file but "
-                "not from a pipe. Save any other format, such as .xls, as CSV."
-            )
 
     def _refuse_too_wide(self, lines: list[str]) -> None:
         """Two such lines, so that one that is merely garbled costs only itself."""
