@@ -1,8 +1,8 @@
 """State estimates with honest uncertainty, from noisy sensor streams."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
+from streamest import moved
 from streamest.errors import UserError as UserError
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ _HOMES = {
 }
 __all__ = ["UserError", *_HOMES]
 
+moved.register_old_modules()
+
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return moved.find(_HOMES, name)
 
 
 def __dir__() -> list[str]:

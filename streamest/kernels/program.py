@@ -9,7 +9,9 @@ from enum import IntEnum, auto
 import numpy as np
 
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats, Ints
+from streamest.kernels.runtime.memory import Floats, Ints, Routine
+from streamest.kernels.runtime.plans import Plan
+from streamest.kernels.runtime.simd import finite
 
 
 class Op(IntEnum):
@@ -76,9 +78,23 @@ def apply(op: int, a: float, b: float) -> float:
 _apply = inline(apply)
 
 
-def evaluate(code: Ints, registers: Floats) -> int:
-    """Run `code`: a count, then that many of (operation, target, operand, operand)."""
-    for i in range(code[0]):
-        line = code + (1 + 4 * i)
-        registers[line[1]] = _apply(line[0], registers[line[2]], registers[line[3]])
-    return 0
+class Program(Plan):
+    code: Ints  # (operation, target, operand, operand) for each instruction
+    length: int
+
+
+def evaluate(program: Program, registers: Floats) -> int:
+    """Run the instructions. Returns whether any of them gave a value that is not finite."""
+    all_finite = True
+    for i in range(program.length):
+        line = program.code + 4 * i
+        value = registers[line[1]] = _apply(line[0], registers[line[2]], registers[line[3]])
+        all_finite &= finite(value)
+    return not all_finite
+
+
+def as_routine(code: list[int]) -> Routine[Floats]:
+    """A routine that runs `code` on the registers that it is given. It is unset for no code."""
+    if not code:
+        return Routine()
+    return Routine(evaluate, Program(code=np.array(code, np.int64), length=len(code) // 4))

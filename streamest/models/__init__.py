@@ -9,7 +9,11 @@ from streamest.models.model import DETAILS, Model
 __all__ = ["DETAILS", "KINDS", "Model", "build_model"]
 
 # Each of a job's model tables, and the module here whose function `build` reads it.
-_MODULES = {"kalman": "kalman", "rls": "least_squares.rls", "nonlinear": "least_squares.nonlinear"}
+_MODULES = {
+    "kalman": "kalman.model",
+    "rls": "least_squares.rls",
+    "nonlinear": "least_squares.nonlinear",
+}
 KINDS = tuple(_MODULES)
 
 

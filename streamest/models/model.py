@@ -13,8 +13,10 @@ import numpy as np
 from streamest.errors import UserError, suggestion
 from streamest.kernels import rows
 from streamest.kernels.rows import RowPlan
+from streamest.models.state import DamagedState, Layout, Schema
 
 DETAILS = ("prediction", "state", "std", "covariance")
+INTERVAL_COLUMNS = ("pred_std", "low", "high")
 
 # Given the next times, returns [times, keys] arrays: the model's columns, and `<state>_true`.
 Simulator = Callable[[np.ndarray], dict[str, np.ndarray]]
@@ -34,7 +36,7 @@ class Model(ABC):
     zero_if_absent: frozenset[str] = frozenset()  # the inputs for which a null is zero
     readings: tuple[str, ...]  # the columns that are predicted
     states: tuple[str, ...]  # as the output names them
-    width: int  # floats in one key's state
+    schema: Schema  # of one key's state
 
     def __init__(
         self, settings: msgspec.Struct, time: str | None, known: Sequence[str] | None
@@ -55,6 +57,19 @@ class Model(ABC):
         """Draws a feed from the model, going on from where the last draw ended."""
 
     @property
+    def width(self) -> int:
+        return self.schema.width
+
+    def carry(self, states: np.ndarray, stored: Layout, schema: Schema) -> np.ndarray:
+        """The [keys, width] states of a changed model, in `schema`, which extends this one's.
+
+        By default the states must have the same names and shapes.
+        """
+        if stored.labels != schema.layout.labels:
+            raise DamagedState("the model's states have changed")
+        return schema.restore(states, stored)
+
+    @property
     def fingerprint(self) -> str:
         """Equal for models whose states mean the same. Default settings add nothing."""
         defaults = {field.name: field.default for field in msgspec.structs.fields(self.settings)}
@@ -67,6 +82,8 @@ class Model(ABC):
         """`status`, and then the values of a report, in order."""
         level = detail_level(detail)
         names = ["status", "nis", *(f"{name}_pred" for name in self.readings)]
+        if getattr(self.settings, "interval", None):
+            names += [f"{name}_{end}" for end in INTERVAL_COLUMNS for name in self.readings]
         if level >= rows.STATE:
             names += self.states
         if level >= rows.STD:

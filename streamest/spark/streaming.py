@@ -17,8 +17,6 @@ from pyspark.sql import DataFrame, functions
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from streamest.errors import UserError
-from streamest.estimators.core.bank import Snapshot, StateBank
-from streamest.kernels.rows import SWEEP_SAMPLES, TIME
 from streamest.pipeline.state.progress import check_identity
 from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot
 from streamest.spark.task import SAMPLE_ROWS, Task, chunks
@@ -94,23 +92,11 @@ def _advance(
     for chunk in chunks(task.sorted(table).to_batches(), task.chunk_rows):
         packed = _encode(task.apply(bank.filter, chunk, task.read(chunk, converter)))
         yield pd.DataFrame({"rows": [packed] + [None] * (len(packed) // _BYTES_PER_ROW)})
-    snapshot = encode_snapshot(_without_idle_keys(bank))
+    bank.sweep()
+    snapshot = encode_snapshot(bank.snapshot())
     if len(snapshot) > _MOST_STATE_BYTES:
         raise UserError("A bucket's state is over 1 GiB. Start afresh with more buckets.")
     state.update((msgspec.json.encode(identity), snapshot))
-
-
-def _without_idle_keys(bank: StateBank) -> Snapshot:
-    """The bucket's clock is a median over keys, so that a few wild clocks cannot empty it."""
-    if bank.expire is None:
-        return bank.snapshot()
-    heard, held = bank.snapshot(changed_only=True), bank.snapshot()
-    clocks = (heard if len(heard.keys) >= SWEEP_SAMPLES else held).states[:, TIME]
-    if not len(clocks):
-        return held
-    # The second added covers the nanoseconds, which are not compared.
-    live = np.quantile(clocks, 0.5, method="lower") - held.states[:, TIME] <= bank.expire + 1
-    return replace(held, keys=held.keys.filter(live), states=held.states[live])
 
 
 def _unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

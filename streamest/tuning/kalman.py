@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from streamest.errors import UserError
-from streamest.models.kalman import build
-from streamest.models.kalman.model import KalmanModel
+from streamest.models.kalman.model import KalmanModel, build
 from streamest.tuning.likelihood import Tracks
 from streamest.tuning.parameters import Knob, Table, find_knobs, with_values
 from streamest.tuning.result import Fit, Learned, rounded
@@ -20,7 +19,15 @@ _ROWS_FOR_A_START = 2000
 _MOST_TURNS = 5
 _METRES_PER_DEGREE = 111_000
 # What these add to the output plays no part in the likelihood, and the gate is applied apart.
-_PLAIN = {"gate": None, "lag": 0, "forecast": 0.0, "adapt": None}
+_PLAIN = {
+    "gate": None,
+    "lag": 0,
+    "forecast": 0.0,
+    "adapt": None,
+    "jumps": None,
+    "interval": None,
+    "calibrate": False,
+}
 
 
 def fit_kalman(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from streamest.estimators.core.batches import Rows, walk
+from streamest.estimators.core.batches import Rows
+from streamest.estimators.core.states import States
 from streamest.kernels import rows
 from streamest.kernels.kalman.plan import DEVIANCE, ESTIMATE, PRODUCT, KalmanPlan
 from streamest.models.kalman.model import KalmanModel
@@ -69,9 +70,9 @@ class Tracks:
         """
         from scipy.special import chdtri
 
-        model = model.replace(gate=max(model.settings.gate or 0, WIDE_GATE))
-        plan = model.plan()
-        limits = plan.array("limits")
+        model = model.replace(gate=max(model.settings.gate or 0, WIDE_GATE), jumps=0.0)
+        plans = model.plans()
+        plan, limits = plans.filter, plans._gate.sieve.array("limits")  # type: ignore[union-attr]
         limits *= slack
         if by_bulk:
             nis = self._filter(model, plan, 1 + len(model.readings))[1][0]
@@ -94,11 +95,9 @@ class Tracks:
     def _filter(
         self, model: KalmanModel, plan: KalmanPlan, outputs: int = 0
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count = int(self.slots.max(initial=0)) + 1
-        states, changed = np.zeros((count, model.width)), np.zeros(count, np.int64)
-        fields = {"keyed": True, "slots": self.slots, "states": states, "changed": changed}
-        batch = self.given.only(model.columns).plan(**fields)
-        return *walk(rows.filter_rows, plan, batch, outputs=outputs), states
+        states = States(model, int(self.slots.max(initial=0)) + 1, plan=plan)
+        statuses, table = states.walk(self.given.only(model.columns), self.slots, outputs=outputs)
+        return statuses, table, states.array
 
     def _without_repeats(self) -> "Tracks":
         """A message that came twice would pass for proof of a sensor without noise."""

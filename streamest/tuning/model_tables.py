@@ -6,7 +6,7 @@ from typing import Any
 
 from streamest.estimators.core.bank import StateBank
 from streamest.models import build_model
-from streamest.models.kalman.motion import ORDERS
+from streamest.models.kalman.motions.registry import MOTIONS
 from streamest.tuning.forgetting import fit_forgetting
 from streamest.tuning.guesses import Measured, job_line
 from streamest.tuning.likelihood import WIDE_GATE
@@ -26,7 +26,7 @@ def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) ->
         measure[name] = {"angle": measured.angles[name]} if name in measured.angles else {}
         if _clashes(name, [*names, *(("lat", "lon", "east", "north") if gps else ())]):
             measure[name]["of"] = re.sub(r"\W|^(?=\d)", "_", name) + "_estimate"
-    motions = [motion] if motion else list(ORDERS)
+    motions = [motion] if motion else list(MOTIONS)
     choice = choose_motion(measure, batch.numbers, batch.keys, batch.times, motions)
 
     table = _fitted_table(choice)

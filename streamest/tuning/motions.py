@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from streamest.models.kalman import build
-from streamest.models.kalman.motion import ORDERS
+from streamest.models.kalman.model import build
+from streamest.models.kalman.motions.registry import MOTIONS
 from streamest.tuning.kalman import Search
 from streamest.tuning.likelihood import WIDE_GATE, Tracks
 from streamest.tuning.parameters import completed
@@ -32,7 +32,7 @@ def choose_motion(
     numbers: pl.DataFrame,
     keys: pl.Series | None,
     times: pl.Series | None,
-    motions: Sequence[str] = tuple(ORDERS),
+    motions: Sequence[str] = tuple(MOTIONS),
 ) -> Choice:
     """Each entry of `measure` is a filter of its own, so each is fitted alone, with a gate."""
 
@@ -54,7 +54,9 @@ def choose_motion(
             if motion != middle:
                 best = replace(search(name, motion), clean=clean).started().improved(roughly=True)
             deviances[motion] += best.deviance - replace(best, clean=openings).deviance
-    chosen = min(motions, key=lambda motion: deviances[motion] + _MARGIN * ORDERS[motion])
+    chosen = min(
+        motions, key=lambda motion: deviances[motion] + _MARGIN * len(MOTIONS[motion].suffixes)
+    )
     if chosen != middle:
         solved = {name: search(name, chosen).solved() for name in measure}
     return Choice(

@@ -1,4 +1,3 @@
-import ctypes
 import math
 
 import mpmath
@@ -7,13 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamest import UserError
-from streamest.kernels import program, rows
-from streamest.kernels.runtime.compiler import routine
+from streamest.kernels import rows
+from streamest.kernels.runtime.memory import Floats, Routine
+from streamest.kernels.runtime.plans import Plan, entry
 from streamest.models.formulas.expressions import derivative, is_linear, variable
 from streamest.models.formulas.parser import FUNCTIONS, MAX_DEPTH, MAX_LENGTH, Scope
 from streamest.models.formulas.registers import Registers
 
 SCOPE = Scope(columns=["a", "b"])
+
+
+class Job(Plan):
+    compute: Routine[Floats]
+    registers: Floats
+
+
+def run(job: Job) -> int:
+    return job.compute(job.registers)
 
 
 def compiled_value(expression, **columns):
@@ -22,8 +31,7 @@ def compiled_value(expression, **columns):
     code = registers.program([(target, expression)])
     values = registers.fresh()
     values[rows.COLUMNS : rows.COLUMNS + len(columns)] = list(columns.values())
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-    signature(routine(program.evaluate))(code.ctypes.data, values.ctypes.data)
+    entry(run, Job(compute=code, registers=values))()
     return values[target]
 
 

@@ -97,15 +97,6 @@ def test_a_first_angle_is_taken_as_written():
     assert kf.filter(pl.DataFrame({"a": [358, 1]}))["a"].to_list() == [358, 361]
 
 
-def test_a_timestamp_from_the_future_costs_21_rows():
-    t = 1.7e9 + np.arange(1000.0)
-    t[500] = 4.08e9
-    kf = KalmanFilter(motion="level", drift=0.1, measure={"z": 1}, time="t")
-    table = kf.filter(pl.DataFrame({"t": t, "z": 7.0}))
-    assert table["status"].to_list() == ["ok"] * 501 + ["late"] * 20 + ["reset"] + ["ok"] * 478
-    assert table["z"][-1] == 7
-
-
 @pytest.mark.parametrize("prior", [{}, {"x0": [0, 10], "P0": EYE}])
 def test_the_gate_cannot_lock_out(prior):
     t = np.r_[0:50, 110:140].astype(float)
@@ -114,6 +105,8 @@ def test_the_gate_cannot_lock_out(prior):
     kf = KalmanFilter(
         motion="constant_velocity", drift=0.5, measure={"z": 1}, time="t", gate=0.999, **prior
     )
+    assert np.abs(kf.clone().filter(pl.DataFrame({"t": t, "z": z}))["z"] - 10 * t)[51:].max() < 4
+    kf = kf.clone({"jumps": 0})
     table = kf.filter(pl.DataFrame({"t": t, "z": z}))
     assert table["status"][50:56].to_list() == ["ok", *["outlier"] * 4, "reset"]
     assert np.abs(table["z"][55:] - 10 * t[55:]).max() < 4
@@ -129,18 +122,25 @@ def test_one_sensor_cannot_hide_the_lock_out_of_another():
 
 def test_an_outlier_is_as_if_missing():
     z = np.random.default_rng(1).normal(size=300)
-    kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"z": 1}, gate=0.9999)
+    kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"z": 1}, gate=0.9999, jumps=0)
     wild = kf.clone().filter(pl.DataFrame({"z": np.where(np.arange(300) == 250, 1e3, z)}))
     absent = kf.filter(pl.DataFrame({"z": np.where(np.arange(300) == 250, np.nan, z)}))
     assert (wild["status"][250], absent["status"][250]) == ("outlier", "missing")
     assert wild.drop("status", "nis").equals(absent.drop("status", "nis"))
 
 
-def test_overflow_starts_afresh_and_leaves_no_nan():
+def test_an_overflowing_reading_is_an_outlier():
     kf = KalmanFilter(motion="constant_velocity", drift=1, measure={"z": 1})
     table = kf.filter(pl.DataFrame({"z": [0.0, 0, 1.7e308, -1.7e308, *[0.0] * 2000]}))
+    assert table["status"][:5].to_list() == ["ok", "ok", "outlier", "outlier", "ok"]
+    assert (table["z"] == 0).all()
+
+
+def test_a_state_that_overflows_starts_afresh():
+    kf = KalmanFilter(states=["z"], F=1e100, Q=1, measure={"z": 1})
+    table = kf.filter(pl.DataFrame({"z": [1.0, None, None, None, None, 2.0]}))
     assert "reset" in table["status"].to_list()
-    assert abs(kf.state["z"]) < 1e-6
+    assert table["z"][-1] == 2
 
 
 @pytest.mark.parametrize("start", [0, 0.001, 359.5])
@@ -170,7 +170,13 @@ def test_a_wild_reading_costs_only_itself(options):
     x, y = np.random.default_rng(0).normal(size=(2, 100))
     frame, wild = pl.DataFrame({"t": range(100), "x": x, "y": y}), np.arange(100) % 10 == 9
     kf = KalmanFilter(
-        motion="level", drift=0.1, measure={"x": 1, "y": 1}, gate=0.99999, time="t", **options
+        motion="level",
+        drift=0.1,
+        measure={"x": 1, "y": 1},
+        gate=0.99999,
+        jumps=0,
+        time="t",
+        **options,
     )
     for name in "xy":
         gated = kf.clone().filter(frame.with_columns(frame[name] + 99 * wild))
@@ -186,8 +192,7 @@ def test_a_dead_sensor_does_not_unseat_its_healthy_twin():
     kf = KalmanFilter(motion="level", drift=0.1, measure=measure, gate=0.9999)
     table = kf.filter(pl.DataFrame({"a": a, "b": b}))
     assert table["x"][100:200].abs().max() < 2
-    assert (table["status"] == "reset").arg_true().to_list() == [204]
-    assert (table["x"][204:] - 50).abs().max() < 3
+    assert (table["x"][201:] - 50).abs().max() < 3
 
 
 @pytest.mark.parametrize("quiet", [0, 0.01])

@@ -67,7 +67,7 @@ def test_uncertainty_is_in_metres_everywhere(name):
 
 def test_three_quarters_of_the_way_round_the_world():
     frame, points = voyage((50, -5, 230), 5000, 600.0, noise=5)
-    table = tracker(drift=1e-5, gate=0.99999).filter(frame)
+    table = tracker(drift=1e-5, gate=0.99999, jumps=0).filter(frame)
     assert set(table["status"]) == {"ok"}
     assert misses(table[20:], points[20:]).mean() < 4
 
@@ -103,11 +103,13 @@ def test_a_wild_fix_moves_no_ship(shared_data):
     ships = ships.with_row_index("line", 2)
     ship = ships.filter(pl.col("MMSI") == ships["MMSI"][8209 - 2])
     wild = ship["line"].index_of(8209)
-    table = tracker(drift=0.3, std=10, gate=0.9999).filter(ship)
+    table = tracker(drift=0.3, std=10, gate=0.9999, jumps=0).filter(ship)
     assert table["status"][wild] == "outlier"
     without = ship.with_columns(Lat=pl.when(pl.col("line") != 8209).then("Lat"))
     columns = ["lat", "lon", "east_rate", "north_rate"]
-    assert table[columns].equals(tracker(drift=0.3, std=10, gate=0.9999).filter(without)[columns])
+    assert table[columns].equals(
+        tracker(drift=0.3, std=10, gate=0.9999, jumps=0).filter(without)[columns]
+    )
 
 
 SHIPS = """

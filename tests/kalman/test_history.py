@@ -45,7 +45,7 @@ def test_a_clock_that_restarts_begins_a_new_track(rewind):
     first, second = track(100), track(100, 1)
     kf = KalmanFilter(**JOB, rewind=rewind)
     both = pl.concat([first.with_columns(pl.col("t") + 1e6), second])
-    lost = max(20, rewind)
+    lost = 2
     for method in "smooth", "filter":
         table, alone = getattr(kf, method)(both), getattr(kf.clone(), method)(second[lost:])
         assert table["status"][100 : 101 + lost].to_list() == ["late"] * lost + ["reset"]

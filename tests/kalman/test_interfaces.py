@@ -180,7 +180,7 @@ def test_a_pandas_column_of_mixed_types_reads_as_a_file_would():
         table = estimate(frame, job)
     assert table["status"].tolist() == ["ok", "rejected", "missing", "missing"]
     assert table["id"].equals(frame["id"])
-    with pytest.raises(UserError, match="'x' holds values that are not numbers"):
+    with pytest.raises(UserError, match="'x' is not a number: 'ERR'"):
         KalmanFilter(**level).filter(frame)
     with pytest.raises(UserError, match="the same name"):
         KalmanFilter(**level).filter(frame[["x", "x"]])

@@ -2,43 +2,57 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.core.batches import Estimates, Rows, estimate_rows, named_columns, walk
-from streamest.kernels import rows
-from streamest.kernels.rows import BatchPlan
+from streamest.estimators.core.batches import Estimates, Rows, named_columns
+from streamest.estimators.core.states import States, StoredStates
+from streamest.kernels import drivers, expiry
+from streamest.kernels.rows import NANOS, ROWS, TIME
+from streamest.kernels.runtime.memory import Routine
+from streamest.kernels.runtime.plans import entry
 from streamest.models.model import Model
+from streamest.models.state import DamagedState, Part
 
 # Unless a job says otherwise, it may have as many keys as fit in this many bytes.
 DEFAULT_MEMORY = 4 * 2**30
 _BYTES_PER_NAME = 100
+_FEED_CLOCK = ("rows_to_sweep", "sweeps", "last_median", "feed_time")  # as in `expiry`
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """A bank's state, or what has changed in it."""
 
-    header: bytes  # what belongs to no key
+    header: dict[str, float]  # what belongs to no key
     keys: pl.Series
-    states: np.ndarray  # [keys, width]
+    stored: StoredStates
     removed: pl.Series
 
 
 class StateBank:
     """States in one array, with no Python work for any row or key.
 
-    A key that has had no row for `expire` units of time is forgotten, and starts afresh if it
-    returns. Rows without keys all belong to the key "". Without `sweep`, an idle key keeps its
-    memory until then, so that the rows of different keys need not come in order of time.
+    Parameters
+    ----------
+    model, detail
+        What each key runs, and how much it reports. Rows without keys all have the key "".
+    expire
+        A key that has had no row for so long starts afresh.
+    max_keys
+        More keys than this are refused.
+    sweep
+        Whether expired keys are cleared as rows come. Otherwise `sweep()` clears them.
+    restarts
+        Whether a key's clock may restart. Otherwise all its older rows are late.
     """
 
     _used: int  # how many slots have a key
     _slots_since_tidy: int
+    _live: np.ndarray | None  # the list that `expiry` keeps, unless it is stale
 
     def __init__(
         self,
@@ -48,15 +62,20 @@ class StateBank:
         expire: float | None = None,
         max_keys: int | None = None,
         sweep: bool = True,
+        restarts: bool = True,
     ) -> None:
         if expire is not None and (model.time is None or not expire > 0):
             raise UserError("expire must be a positive span of time, and needs `time`.")
         model.output_names(detail)
-        self.model, self.detail, self.expire = model, detail, expire
+        self.model, self.detail, self.expire, self.restarts = model, detail, expire, restarts
         self.max_keys = max_keys or max(1, DEFAULT_MEMORY // (8 * model.width + _BYTES_PER_NAME))
-        self.plan = model.plan()
-        self._sweep = np.zeros(1 + rows.SWEEP_SAMPLES)
-        self._sweep[0] = rows.LEAST_SWEEP_ROWS if sweep else np.inf
+        schema = model.schema.extended([Part("expiry", expiry.KEY_CELLS if expire else 0)])
+        self._states = States(model, 0, schema=schema, expire=expire, restarts=restarts)
+        self._feed = np.zeros(len(_FEED_CLOCK))
+        self._expiry = expiry.ExpiryPlan(clock=self._states.clock, feed=self._feed, sweeps=sweep)
+        self._expiry.set(at=schema.at("expiry"), stride=schema.width)
+        if expire:
+            self._states.batch.set(note_row=Routine(expiry.note_row, self._expiry))
         self._removed: pl.Series | None = None  # tracked once there is a snapshot to differ from
         self._clear()
 
@@ -68,22 +87,39 @@ class StateBank:
     ) -> Estimates:
         """Apply each row to its key, in order."""
         given = Rows(self.model, numbers, times)
-        fields = self._batch_fields(keys)
-        return estimate_rows(rows.filter_rows, self.model, self.plan, given, self.detail, **fields)
+        if self.expire:
+            self._tidy()
+        slots = self._slots(pl.Series([""]) if keys is None else keys)
+        if not self.expire:
+            return self._states.filter(given, self.detail, None if keys is None else slots)
+        self._prepare_expiry(given.count)
+        estimates = self._states.filter(given, self.detail, None if keys is None else slots)
+        return replace(estimates, expired=self._expired())
+
+    def sweep(self) -> pl.Series:
+        """Clear the keys that the feed has left behind, and return them."""
+        if not self.expire:
+            return pl.Series("key", dtype=pl.String)
+        self._prepare_expiry(0)
+        entry(expiry.sweep, self._expiry)()
+        return self._expired()
 
     def keys(self) -> pl.Series:
         return self._keys(np.flatnonzero(self._alive()))
 
+    def forget(self, keys: pl.Series) -> None:
+        slots = self._slots(keys.unique())
+        self._states.forget(slots)
+        self._states.changed[slots], self._live = 1, None
+
     def current(self, detail: str | None = None) -> pl.DataFrame:
         """The `key`, `time` and estimate of every key. A timestamp is given in epoch seconds."""
-        slots = np.flatnonzero(self._alive())
-        detail = detail or self.detail
-        names = self.model.output_names(detail)[1:]
-        batch = BatchPlan(rows=len(slots), keyed=True, slots=slots, states=self._states)
-        _, table = walk(rows.report_states, self.plan, batch, detail, len(names))
-        times = self._states[slots, rows.TIME] + self._states[slots, rows.NANOS] / 1e9
-        first = 1 + len(self.model.readings)
-        estimates = named_columns(names[first:], table[first:])
+        slots, detail = np.flatnonzero(self._alive()), detail or self.detail
+        given = Rows.blank(self.model, len(slots))
+        _, table = self._states.walk(given, slots, detail=detail, driver=drivers.report_states)
+        times = self._states.array[slots, TIME] + self._states.array[slots, NANOS] / 1e9
+        first = len(self.model.output_names("prediction"))
+        estimates = named_columns(self.model.output_names(detail)[first:], table[first - 1 :])
         return pl.DataFrame([self._keys(slots), pl.Series("time", times), *estimates])
 
     def snapshot(self, changed_only: bool = False) -> Snapshot:
@@ -92,47 +128,57 @@ class StateBank:
 
     def snapshots(self, changed_only: bool, most_keys: int) -> Iterator[Snapshot]:
         """The same in one or more pieces. The bank must get no row until the last is taken."""
-        changed = np.flatnonzero(self._changed[: self._used])
-        self._changed[changed] = 0
-        alive = self._states[changed, rows.STARTED] != 0
+        changed = np.flatnonzero(self._states.changed[: self._used])
+        self._states.changed[changed] = 0
+        alive = self._states.array[changed, ROWS] != 0
         slots = changed[alive] if changed_only else np.flatnonzero(self._alive())
         removed = self._keys(changed[~alive])
         if self._removed is not None and len(self._removed):
             returned = self._removed.is_in(self._keys(slots).implode())
             removed.append(self._removed.filter(~returned))
         self._removed = removed.clear()
-        header = self._sweep.astype("<f8").tobytes()
+        header = dict(zip(_FEED_CLOCK, self._feed.tolist(), strict=True)) if self.expire else {}
         for piece in np.split(slots, range(most_keys, len(slots), most_keys)):
-            yield Snapshot(header, self._keys(piece), self._states[piece], removed)
+            yield Snapshot(header, self._keys(piece), self._states.stored(piece), removed)
             removed = removed.clear()
 
-    def restore(self, snapshot: Snapshot) -> None:
-        """Apply a snapshot on top of what the bank holds."""
-        if len(snapshot.keys) and snapshot.states.shape[1] != self.model.width:
-            raise UserError("The stored state was made by another model.")
-        if snapshot.header:
-            self._sweep[:] = np.frombuffer(snapshot.header, "<f8")
+    def restore(self, snapshot: Snapshot, carry: bool = False) -> None:
+        """Apply a snapshot on top of what the bank holds. With `carry`, one of a changed model.
+
+        Keys that had another layout count as changed, so that no store ever holds two layouts.
+        """
+        try:
+            checked = self._states.checked(snapshot.stored, carry) if len(snapshot.keys) else None
+            if checked and snapshot.keys.n_unique() != len(checked.states):
+                raise DamagedState("it is damaged: its states do not match its keys")
+        except DamagedState as error:
+            raise UserError(
+                f"The stored state cannot be used, because {error}. Use --restart to start afresh."
+            ) from error
+        self._feed[:] = [snapshot.header.get(name, 0.0) for name in _FEED_CLOCK]
         self._tidy()
         if self._removed is None:
             self._removed = pl.Series("key", dtype=pl.String)
-        for keys, states in (snapshot.removed, 0.0), (snapshot.keys, snapshot.states):
-            if len(keys):
-                slots = self._slots(keys)
-                self._states[slots] = states
+        if len(snapshot.removed):
+            self._states.forget(self._slots(snapshot.removed.unique()))
+        if checked:
+            slots = self._slots(snapshot.keys)
+            self._states.put(slots, checked)
+            self._states.changed[slots] = carry or checked.layout != snapshot.stored.layout
+        self._live = None
 
-    def _batch_fields(self, keys: pl.Series | None) -> dict[str, Any]:
-        if self.expire:
-            self._tidy()
-        slots = self._slots(pl.Series([""]) if keys is None else keys)
-        return {
-            "keyed": keys is not None,
-            "slots": slots,
-            "states": self._states,
-            "keys": self._used,
-            "changed": self._changed,
-            "expire": self.expire or 0.0,
-            "sweep": self._sweep,
-        }
+    def _prepare_expiry(self, rows: int) -> None:
+        plan, states = self._expiry, self._states
+        if self._live is None:
+            self._live = np.flatnonzero(self._alive())
+            plan.set(live_count=len(self._live))
+        if len(self._live) < len(states.array):
+            self._live = np.resize(self._live, len(states.array))
+        plan.set(states=states.array, dirty=states.changed, live=self._live, expired_count=0)
+        plan.set(votes=np.empty(self._used), expired=np.empty(self._used + rows, np.int64))
+
+    def _expired(self) -> pl.Series:
+        return self._keys(self._expiry.array("expired")[: self._expiry.read("expired_count")])
 
     def _slots(self, keys: pl.Series) -> np.ndarray:
         """Each key's place among the states, making room for new ones."""
@@ -143,11 +189,8 @@ class StateBank:
                 f"There are more than {self.max_keys:,} keys. Check that `key` names the right "
                 "column, set `expire` to forget idle keys, or raise `max_keys`."
             )
-        if used > len(self._states):
-            # In place, since a copy would briefly double the memory.
-            room = max(used, len(self._states) * 9 // 8)
-            self._states.resize((room, self.model.width), refcheck=False)
-            self._changed.resize(room, refcheck=False)
+        if used > len(self._states.array):
+            self._states.resize(max(used, len(self._states.array) * 9 // 8))
         self._used, self._slots_since_tidy = used, self._slots_since_tidy + len(slots)
         return slots
 
@@ -155,14 +198,13 @@ class StateBank:
         return pl.Series("key", slots, pl.UInt32).cat.to(self._names.dtype).cast(pl.String)
 
     def _alive(self) -> np.ndarray:
-        alive: np.ndarray = self._states[: self._used, rows.STARTED] != 0
-        return alive
+        return np.asarray(self._states.array[: self._used, ROWS] != 0)
 
     def _clear(self) -> None:
         # polars numbers the keys, and remembers them for as long as a series of this type lives.
         self._names = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
-        self._states = np.zeros((0, self.model.width))
-        self._changed = np.zeros(0, np.int64)
+        self._states.clear()
+        self._live = None
         self._used = self._slots_since_tidy = 0
 
     def _tidy(self) -> None:
@@ -170,14 +212,14 @@ class StateBank:
         if 4 * self._slots_since_tidy <= self._used:
             return
         self._slots_since_tidy = 0
-        alive = self._alive()
+        alive, changed = self._alive(), self._states.changed[: self._used]
         if 2 * np.count_nonzero(alive) >= self._used:
             return
         if self._removed is not None:
-            gone = ~alive & (self._changed[: self._used] != 0)
-            self._removed.append(self._keys(np.flatnonzero(gone)))
+            self._removed.append(self._keys(np.flatnonzero(~alive & (changed != 0))))
         kept = np.flatnonzero(alive)
-        keys, states, changed = self._keys(kept), self._states[kept], self._changed[kept]
+        keys, stored, changed = self._keys(kept), self._states.stored(kept), changed[kept]
         self._clear()
         slots = self._slots(keys)
-        self._states[slots], self._changed[slots] = states, changed
+        self._states.put(slots, stored)
+        self._states.changed[slots] = changed

@@ -1,20 +1,17 @@
-"""Hands a batch of rows to a kernel, and names what comes back."""
+"""A batch of rows as kernels read it, and names for what comes back."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamest.estimators.core.frames import floats, split_times
 from streamest.kernels import rows
-from streamest.kernels.rows import BatchPlan, RowPlan
-from streamest.kernels.runtime.compiler import entry
-from streamest.models.model import Model, detail_level
+from streamest.models.model import Model
 
-STATUSES = ("ok", "missing", "outlier", "late", "reset", "rejected")
+STATUSES = ("ok", "missing", "outlier", "jump", "late", "reset", "rejected")
 _STATUS = pl.Enum(STATUSES)
 
 
@@ -24,6 +21,7 @@ class Estimates:
 
     table: pl.DataFrame
     rejected: dict[int, str]  # the reason for each row whose status is `rejected`
+    expired: pl.Series | None = None  # with `expire`, a key for each time that one expired
 
 
 class Rows:
@@ -39,6 +37,12 @@ class Rows:
             (None, None) if times is None else split_times(times)
         )
 
+    @classmethod
+    def blank(cls, model: Model, count: int) -> "Rows":
+        """Rows of zeros."""
+        zeros = pl.Series(np.zeros(count))
+        return cls(model, pl.DataFrame(dict.fromkeys(model.columns, zeros)), zeros)
+
     def take(self, order: np.ndarray) -> "Rows":
         """Some or all of the rows, in another order."""
         taken = copy.copy(self)
@@ -53,40 +57,11 @@ class Rows:
         chosen.columns = {name: self.columns[name] for name in columns}
         return chosen
 
-    def plan(self, **fields: Any) -> BatchPlan:
-        """A plan that points at these rows, which must outlive it."""
-        arrays = [*self.times, *self.columns.values()]
-        addresses = [0 if array is None else array.ctypes.data for array in arrays]
-        return BatchPlan(rows=self.count, inputs=np.array(addresses, np.int64), **fields)
 
-
-def walk(
-    driver: Callable[[int, int], int],
-    plan: RowPlan,
-    batch: BatchPlan,
-    detail: str = "prediction",
-    outputs: int = 0,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Run a driver over a batch. Returns the statuses and the [outputs, rows] table."""
-    statuses, table = np.zeros(batch.rows, np.int64), np.empty((outputs, batch.rows))
-    plan.set(detail=detail_level(detail), outputs=outputs, out=np.empty(rows.TILE * outputs))
-    batch.set(statuses=statuses, table=table)
-    entry(driver, release_gil=True)(plan.address, batch.address)
-    return statuses, table
-
-
-def estimate_rows(
-    driver: Callable[[int, int], int],
-    model: Model,
-    plan: RowPlan,
-    given: Rows,
-    detail: str,
-    **fields: Any,
+def named_estimates(
+    model: Model, given: Rows, detail: str, statuses: np.ndarray, table: np.ndarray
 ) -> Estimates:
-    """Run a driver over rows. `fields` complete the batch's plan."""
-    names = model.output_names(detail)
-    statuses, table = walk(driver, plan, given.plan(**fields), detail, len(names) - 1)
-    columns = [status_column(statuses), *named_columns(names[1:], table)]
+    columns = [status_column(statuses), *named_columns(model.output_names(detail)[1:], table)]
     return Estimates(pl.DataFrame(columns), rejections(model, given, statuses))
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError, suggestion
+from streamest_connectors.parsing.columns import as_numbers, as_times
+from streamest_connectors.parsing.series import to_series
 
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -36,7 +38,9 @@ def to_polars(
         return frame if columns is None else frame[:, wanted]
     wrapped = _wrap(frame)
     labels = dict(zip(known, wrapped.columns, strict=True))
-    converted = {name: _converted(wrapped.get_column(labels[name])) for name in wanted}
+    converted = {
+        name: to_series(wrapped.get_column(labels[name]).to_native(), name) for name in wanted
+    }
     if wrapped.implementation.is_pandas_like():
         converted |= {name: _with_nan(converted[name]) for name in wanted if name in keep_nan}
     return pl.DataFrame(converted)
@@ -48,17 +52,6 @@ def _with_nan(column: pl.Series) -> pl.Series:
     if column.null_count() and not (column.dtype.is_temporal() or column.dtype.is_nested()):
         return (column if column.dtype.is_float() else column.cast(pl.Float64)).fill_null(np.nan)
     return column
-
-
-def _converted(column: nw.Series[Any]) -> pl.Series:
-    if hasattr(native := column.to_native(), "sparse"):  # only a sparse pandas column has it
-        column = nw.from_native(native.sparse.to_dense(), series_only=True)
-    try:
-        return column.to_polars()
-    except (TypeError, ValueError, OverflowError):
-        # pandas lets a column mix types, as in [1.5, "ERR"]. As text, it reads as a file would.
-        values = column.to_native()
-        return pl.Series([str(it) for it in values]).set(pl.Series(values.isna().tolist()), None)
 
 
 def like(result: pl.DataFrame, frame: Any) -> Any:
@@ -88,20 +81,14 @@ def floats(column: pl.Series, null_is_zero: bool = False) -> np.ndarray:
     """A column as contiguous float64, with NaN or zero for null."""
     if column.dtype.is_temporal():
         raise UserError(f"The column {column.name!r} holds times. Name it as `time`.")
-    try:
-        numbers = column.cast(pl.Float64)
-        return np.ascontiguousarray((numbers.fill_null(0) if null_is_zero else numbers).to_numpy())
-    except pl.exceptions.PolarsError:
-        raise UserError(f"The column {column.name!r} holds values that are not numbers.") from None
+    numbers = as_numbers(column)
+    return np.ascontiguousarray((numbers.fill_null(0) if null_is_zero else numbers).to_numpy())
 
 
 def split_times(times: pl.Series) -> tuple[np.ndarray, np.ndarray | None]:
     """Whole seconds and nanoseconds for timestamps; plain numbers as they are."""
-    if times.dtype == pl.Date:
-        times = times.cast(pl.Datetime)
-    if not isinstance(times.dtype, pl.Datetime | pl.Duration):
-        if not (times.dtype.is_numeric() or times.dtype == pl.Null):
-            raise UserError(f"The time column {times.name!r} must hold numbers or timestamps.")
+    times = as_times(times)
+    if not isinstance(times.dtype, pl.Datetime):
         return floats(times), None
     per_second, ticks = _TICKS_PER_SECOND[times.dtype.time_unit], times.to_physical()
     return floats(ticks // per_second), floats(ticks % per_second * (10**9 // per_second))

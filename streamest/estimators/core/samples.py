@@ -1,4 +1,4 @@
-"""Copies a Kalman filter's samples from dicts into its registers, at the least cost."""
+"""Copies samples from dicts into its registers, at the least cost."""
 
 import functools
 import math
@@ -23,13 +23,13 @@ def take(x, y):
         pack(buffer, 0, when, nanos, {cells})
     except (KeyError, TypeError, IndexError, error):
         write_slowly(x, y)
-    return then(address)
+    return then()
 """
 _WHEN = "when = x[time]; when, nanos = (when, 0.0) if type(when) in plain else as_time(when, time)"
 
 
 def sample_taker(
-    model: Model, plan: RowPlan, then: Callable[[int], int]
+    model: Model, plan: RowPlan, then: Callable[[], int]
 ) -> Callable[[Sample, Sample], int]:
     """A function that fills the plan's row from `x` and the readings `y`, and then calls `then`."""
     row, count = plan.array("row"), len(model.readings)
@@ -46,7 +46,6 @@ def sample_taker(
         "error": struct.error,
         "write_slowly": _slow_writer(model, functools.partial(pack, row.data, 0)),
         "then": then,
-        "address": plan.address,
     }
     exec(
         _TAKE.format(when="when = nanos = 0.0" if model.time is None else _WHEN, cells=cells), scope

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.estimators.core.batches import Estimates, Rows, estimate_rows, rejections, walk
-from streamest.kernels import rows
+from streamest.estimators.core.batches import Rows, rejections
+from streamest.estimators.core.states import States, StoredStates
+from streamest.kernels import drivers
+from streamest.kernels.rows import DOUBT, RowPlan
+from streamest.kernels.runtime.plans import entry
 from streamest.models.model import Model
+from streamest.models.state import DamagedState
 
+_ONLY = np.zeros(1, np.int64)
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -46,27 +51,45 @@ def as_time(value: Any, name: object) -> tuple[float, float]:
     return as_number(value, name), 0.0
 
 
-class Single:
-    """One key's state with a plan to advance it. It pickles as its model and its numbers."""
+class Single(States):
+    """One key's state. It pickles as its model and its named parts."""
 
-    def __init__(self, model: Model, state: np.ndarray | None = None) -> None:
-        self.model = model
-        self.state = np.zeros(model.width) if state is None else np.array(state)
-        self.plan = model.plan()
-        self.plan.set(state=self.state)
-        self.row = self.plan.array("row")
+    def __init__(
+        self,
+        model: Model,
+        stored: StoredStates | np.ndarray | None = None,
+        plan: RowPlan | None = None,
+    ) -> None:
+        super().__init__(model, plan=plan)
+        self.state, self.row = self.array[0], self.plan.array("row")
+        self.step = entry(drivers.step_one, self.batch)  # applies `row`, and gives its status
+        if isinstance(stored, np.ndarray):
+            stored = StoredStates.of_format_1(stored[None])
+        if stored is not None:
+            self.restore(stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model, self.state)
+        return type(self), (self.model, self.snapshot())
 
-    def filter(self, given: Rows, detail: str) -> Estimates:
-        fields = self._batch_fields()
-        return estimate_rows(rows.filter_rows, self.model, self.plan, given, detail, **fields)
+    def snapshot(self) -> StoredStates:
+        return self.stored(_ONLY)
+
+    def restore(self, stored: StoredStates, carry: bool = False) -> None:
+        """Take over a stored state. With `carry`, one of a changed model."""
+        try:
+            if np.shape(stored.states)[:-1] != (1,):
+                raise DamagedState("it is damaged: it is not one state")
+            self.put(_ONLY, self.checked(stored, carry))
+        except DamagedState as error:
+            raise UserError(f"The estimator's state cannot be used, because {error}.") from error
+
+    def take_over(self, other: "Single") -> None:
+        """Copy the state of another estimator of the same model."""
+        if other.state[DOUBT] or self.state[DOUBT]:
+            self.put(_ONLY, other.snapshot())
+        else:
+            self.state[:] = other.state
 
     def apply(self, given: Rows) -> dict[int, str]:
         """`filter` without its table. Returns the reason for each row that was rejected."""
-        statuses, _ = walk(rows.filter_rows, self.plan, given.plan(**self._batch_fields()))
-        return rejections(self.model, given, statuses)
-
-    def _batch_fields(self) -> dict[str, np.ndarray]:
-        return {"states": self.state, "changed": np.zeros(1, np.int64)}
+        return rejections(self.model, given, self.walk(given, outputs=0)[0])

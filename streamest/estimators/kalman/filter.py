@@ -12,27 +12,76 @@ from river import base
 
 from streamest.estimators.core.batches import Rows
 from streamest.estimators.core.frames import column_names, like, to_polars
-from streamest.estimators.core.single import as_time
 from streamest.estimators.kalman.smoothing import smooth
 from streamest.estimators.kalman.tracker import Forecast, Tracker, Unfitted
 from streamest.kernels.rows import NO_INPUT
-from streamest.models.kalman import build
+from streamest.models.kalman.model import build
 from streamest.models.kalman.settings import KalmanSettings, plain
 from streamest.tuning.parameters import completed, starting_table
 from streamest.tuning.result import Fit
+from streamest_connectors.parsing.spans import span_seconds
 
 Sample = Mapping[Any, Any]
 Table = Mapping[str, Any]
+Span = float | str | timedelta
 
 
 class KalmanFilter(base.MultiTargetRegressor):
     """Estimates a hidden state, and its covariance, from noisy readings.
 
-    The keywords are the keys of a job's `[kalman]` table, and `time` names the time in each
-    sample. A model is a named `motion` with a `drift`, or matrices, or formulas. Without `x0` and
-    `P0` the start is exact, and what the readings do not yet determine is NaN. Noise levels that
-    are left out must be learned with `fit`.
+    The keywords are the keys of a job's `[kalman]` table. A model is a named `motion` with a
+    `drift`, or matrices, or formulas. Without `x0` and `P0` the start is exact, and what the
+    readings do not yet determine is NaN. Noise levels that are left out must be learned with `fit`.
 
+    Parameters
+    ----------
+    measure
+        The readings: each name with the standard deviation of its noise, or with a table.
+    time
+        The name of the time in each sample. Without it, each sample is one step.
+    motion
+        A named motion, such as "level", "constant_velocity" or "constant_acceleration".
+    drift
+        How far the last state of a named motion wanders in one unit of time.
+    quantities
+        What a named motion moves, if the readings do not name it.
+    states
+        The names of the states, for a model of matrices or formulas.
+    F, c, Q
+        The motion x = F x + c + w, where w has the covariance Q.
+    H, d, R
+        The readings y = H x + d + v, where v has the covariance R.
+    x0, P0
+        The state before the first sample, and its covariance.
+    next
+        A formula for each state's next value, in place of F.
+    method
+        "ekf" or "ukf", for a nonlinear model.
+    parameters
+        Named numbers for formulas, which `fit` can learn.
+    gate
+        The quantile beyond which a reading is either wild or a real change, such as 0.999.
+    jumps
+        The share of those surprises that are real, as a start. With 0, all are set aside.
+    reset_after
+        How often in a row a reading may be set aside before the filter starts afresh.
+    calibrate
+        Whether to learn the size of the errors as they come, and state uncertainty to match.
+    interval
+        The coverage of the forecast intervals that `filter` adds, such as 0.95.
+    adapt
+        A memory, in readings, over which to learn each reading's noise and nothing else.
+    rewind
+        How many samples to keep, so that a late one can be put in its place.
+    lag
+        Adds to `filter` the estimate of so many rows ago, given all since.
+    forecast
+        Adds to `filter` the state this much later.
+    modes, dwell
+        Several motions to switch among, and the mean time spent in each.
+
+    Examples
+    --------
     >>> kf = KalmanFilter(motion="constant_velocity", drift=0.5, measure={"x": 3}, time="t")
     >>> kf.learn_one({"t": 0}, {"x": 10})
     >>> kf.state
@@ -66,10 +115,13 @@ class KalmanFilter(base.MultiTargetRegressor):
         reset_after: int = 5,
         rewind: int = 0,
         lag: int = 0,
-        forecast: float = 0.0,
+        forecast: Span = 0.0,
         adapt: float | None = None,
         modes: Table | None = None,
-        dwell: float | None = None,
+        dwell: Span | None = None,
+        jumps: float | None = None,
+        calibrate: bool = False,
+        interval: float | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "time")}
         self._time = time
@@ -82,15 +134,14 @@ class KalmanFilter(base.MultiTargetRegressor):
         self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
 
     def _get_params(self) -> dict[str, Any]:
-        defaults = KalmanFilter.__init__.__kwdefaults__ or {}
         table = self._table | {"time": self.time}
-        return {name: value for name, value in table.items() if value != defaults.get(name)}
+        return {name: value for name, value in table.items() if value != _DEFAULTS.get(name)}
 
     def clone(self, new_params: Table | None = None, include_attributes: bool = False) -> Any:
         """A filter with these settings, changed by `new_params`, that has seen no data."""
         clone = type(self)(**(self._get_params() | dict(new_params or {})))
         if include_attributes:
-            clone._tracker = copy.deepcopy(self._tracker)
+            clone._tracker = self._tracker.carried_to(clone._tracker)
         return clone
 
     def __copy__(self) -> Self:
@@ -123,16 +174,13 @@ class KalmanFilter(base.MultiTargetRegressor):
         """The NIS and the state that `learn_one` would give. Changes nothing."""
         return self._tracker.preview(x, y)
 
-    def forecast(
-        self, x: Sample | None = None, *, horizon: float | timedelta | None = None
-    ) -> Forecast:
+    def forecast(self, x: Sample | None = None, *, horizon: Span | None = None) -> Forecast:
         """The state and readings, with covariances, at the time in `x` or `horizon` from now.
 
         Without `time`, `horizon` counts rows.
         """
         if horizon is not None:
-            whole, nanos = as_time(horizon, "horizon")
-            horizon = whole + nanos / 1e9
+            horizon = span_seconds(horizon, "horizon")
         return self._tracker.forecast(x or {}, horizon)
 
     def learn_many(self, frame: Any) -> None:
@@ -214,7 +262,7 @@ class KalmanFilter(base.MultiTargetRegressor):
 
     @property
     def status(self) -> str | None:
-        """Of the last row: ok, missing, outlier, late, reset or rejected."""
+        """Of the last row: ok, missing, outlier, jump, late, reset or rejected."""
         return self._tracker.outcome()[0]
 
     @property
@@ -237,6 +285,9 @@ class KalmanFilter(base.MultiTargetRegressor):
         return self._tracker.last_row().gain
 
 
+_DEFAULTS = KalmanFilter.__init__.__kwdefaults__ or {}
+
+
 def _like(estimates: pl.DataFrame, times: pl.Series | None, frame: Any) -> Any:
     return like(estimates if times is None else estimates.insert_column(0, times), frame)
 
@@ -245,7 +296,7 @@ def _setting(name: str) -> property:
     def refuse(kf: KalmanFilter, value: object) -> None:
         raise AttributeError(f"A filter's settings are fixed. Use clone({{{name!r}: ...}}).")
 
-    return property(lambda kf: copy.deepcopy(kf._table[name]), refuse)
+    return property(lambda kf: copy.deepcopy(kf._table.get(name, _DEFAULTS.get(name))), refuse)
 
 
 # As in river, settings are attributes, but for two whose names are taken.

@@ -33,12 +33,14 @@ def spread_over_states(model: KalmanModel, by_block: np.ndarray) -> np.ndarray:
     """[readings, states], from rows that cover only each reading's own block."""
     layout, count = model.layout, len(model.readings)
     full = np.zeros((count, layout.blocks, layout.size))
-    full[np.arange(count), layout.homes] = by_block[: count * layout.size].reshape(count, -1)
+    full[np.arange(count), layout.block_of_reading] = by_block[: count * layout.size].reshape(
+        count, -1
+    )
     return full.reshape(count, -1)
 
 
 def outcome(plan: KalmanPlan) -> tuple[str, float]:
-    status = STATUSES[min(int(plan.read("status")), rows.NO_INPUT)]
+    status = STATUSES[min(plan.read("status"), rows.NO_INPUT)]
     return status, np.nan if status in _NOT_APPLIED else plan.read("nis")
 
 
@@ -53,9 +55,9 @@ def last_row(model: KalmanModel, plan: KalmanPlan) -> LastRow:
     gains = spread_over_states(model, plan.array("gains"))[used].T
     seen = spread_over_states(model, plan.array("rows"))[used] @ gains
     mixing = np.eye(len(seen)) + np.tril(seen, -1)
-    if plan.read("decorrelate"):
+    if plan.decorrelate:
         factor = np.zeros((count, count))
-        factor[np.tril_indices(count)] = plan.array("sensor_factor")
+        factor[np.tril_indices(count)] = plan.decorrelate.plan.array("factor")
         np.fill_diagonal(factor, 1.0)
         mixing = factor.T[np.ix_(used, used)] @ mixing
     if plan.read("used"):

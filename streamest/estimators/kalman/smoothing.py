@@ -5,23 +5,30 @@ import polars as pl
 
 from streamest.errors import UserError
 from streamest.estimators.core.bank import StateBank
-from streamest.estimators.core.batches import Estimates, Rows, estimate_rows, walk
+from streamest.estimators.core.batches import Estimates, Rows, named_estimates
+from streamest.estimators.core.states import States
 from streamest.kernels import rows
-from streamest.kernels.kalman.smoother import smooth_rows
+from streamest.kernels.kalman.smoothing_pass import SmoothingPlan, smooth_rows
 from streamest.models.kalman.model import KalmanModel
-from streamest.models.kalman.planning import allow_smoothing
 from streamest.models.model import Model
+from streamest.models.state import Part
 
 
 def smooth_keyed(
     bank: StateBank, numbers: pl.DataFrame, keys: pl.Series | None, times: pl.Series | None
 ) -> Estimates:
     """What `bank.filter` takes and gives, with hindsight. The bank's own states play no part."""
-    return smooth(bank.model, Rows(bank.model, numbers, times), keys, bank.detail, bank.expire)
+    given = Rows(bank.model, numbers, times)
+    return smooth(bank.model, given, keys, bank.detail, bank.expire, bank.restarts)
 
 
 def smooth(
-    model: Model, given: Rows, keys: pl.Series | None, detail: str, expire: float | None = None
+    model: Model,
+    given: Rows,
+    keys: pl.Series | None,
+    detail: str,
+    expire: float | None = None,
+    restarts: bool = True,
 ) -> Estimates:
     if not isinstance(model, KalmanModel):
         raise UserError(
@@ -30,20 +37,27 @@ def smooth(
     slots = np.zeros(given.count, np.int64)
     if keys is not None:
         slots = keys.rank("dense").to_numpy().astype(np.int64) - 1
-    # Sweeps free memory across keys, which is not needed when they come one after another.
-    fields = {"expire": expire or 0.0, "sweep": np.full(1, np.inf)}
     order = None if keys is None else np.argsort(slots, kind="stable")
     if model.settings.rewind:
-        order = _as_rewound(model, given, slots, fields)
+        ungated = model.replace(gate=None, jumps=None)  # so that only a clock makes a reset
+        count = int(slots.max(initial=0)) + 1
+        order = _as_rewound(States(ungated, count, expire=expire, restarts=restarts), given, slots)
     if order is not None:
         given, slots = given.take(order), slots[order]
 
     plain = model.replace(rewind=0, lag=0, forecast=0.0)
-    plan, longest = plain.plan(), int(np.bincount(slots).max(initial=0))
-    allow_smoothing(plain, plan)
-    plan.set(filtered=np.empty(longest * plain.width), most_late=model.layout.most_late)
-    fields |= {"slots": slots, "states": np.zeros(plain.width), "changed": np.zeros(1, np.int64)}
-    smoothed = estimate_rows(smooth_rows, plain, plan, given, detail, **fields)
+    plans, schema = plain.plans(), plain.schema.extended([Part("row_number")])
+    plans.filter.set(width=schema.width)
+    longest = int(np.bincount(slots).max(initial=0))
+    own = SmoothingPlan(smoother=plans.smoother(), slots=slots)
+    own.set(
+        forecasts=len(plain.output_names("prediction")) - 1, verdict_at=schema.at("gate.lineage")
+    )
+    own.set(filtered=np.empty(longest * schema.width), parents=np.empty(longest, np.int64))
+    state = States(plain, plan=plans.filter, schema=schema, expire=expire, restarts=restarts)
+    results = state.load(given, None, detail)
+    state.run(smooth_rows, own)
+    smoothed = named_estimates(plain, given, detail, *results)
     if order is None:
         return smoothed
     back = np.empty_like(order)
@@ -52,17 +66,9 @@ def smooth(
     return Estimates(smoothed.table[back], dict(sorted(rejected.items())))
 
 
-def _as_rewound(
-    model: KalmanModel, given: Rows, slots: np.ndarray, fields: dict[str, object]
-) -> np.ndarray:
+def _as_rewound(states: States, given: Rows, slots: np.ndarray) -> np.ndarray:
     """The order in which the filter ends up having applied the rows, key by key."""
-    count = int(slots.max(initial=0)) + 1
-    states, changed = np.zeros((count, model.width)), np.zeros(count, np.int64)
-    batch = given.plan(keyed=True, slots=slots, states=states, changed=changed, **fields)
-    # Without the gate, only a clock that went back makes a reset.
-    plan = model.plan()
-    plan.set(runs_at=0)
-    statuses, _ = walk(rows.filter_rows, plan, batch)
+    statuses, _ = states.walk(given, slots, outputs=0)
     whole, nanos = given.times
     frame = pl.DataFrame({"slot": slots, "status": statuses, "whole": whole})
     frame = frame.with_columns(nanos=0.0 if nanos is None else nanos).with_row_index()

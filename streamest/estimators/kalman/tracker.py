@@ -12,13 +12,14 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.estimators.core.samples import sample_taker
 from streamest.estimators.core.single import Single
+from streamest.estimators.core.states import StoredStates
 from streamest.estimators.kalman.innovations import LastRow, last_row, outcome, spread_over_states
 from streamest.kernels import rows
-from streamest.kernels.kalman import report
-from streamest.kernels.kalman.plan import DEVIANCE, ESTIMATE, PRODUCT, KalmanPlan
-from streamest.kernels.runtime.compiler import entry
+from streamest.kernels.kalman import forecast
+from streamest.kernels.kalman.plan import KalmanPlan
+from streamest.kernels.runtime.plans import entry
 from streamest.models.kalman.model import KalmanModel
-from streamest.models.kalman.planning import allow_forecasts
+from streamest.models.kalman.planning import Plans
 from streamest.models.kalman.settings import MAX_HISTORY
 
 
@@ -37,21 +38,33 @@ class Tracker(Single):
     plan: KalmanPlan
 
     def __init__(
-        self, model: KalmanModel, state: np.ndarray | None = None, last: LastRow | None = None
+        self,
+        model: KalmanModel,
+        stored: StoredStates | np.ndarray | None = None,
+        last: LastRow | None = None,
     ) -> None:
-        super().__init__(model, state)
+        self._plans = model.plans()
+        super().__init__(model, stored, self._plans.filter)
         self.plan.set(status=-1)
-        self.learn = sample_taker(model, self.plan, entry(rows.step_one))
-        self._address = self.state.ctypes.data
+        self.learn = sample_taker(model, self.plan, self.step)
         self._restored = last or LastRow.empty(model, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model, self.state, self.last_row())
+        return type(self), (self.model, self.snapshot(), self.last_row())
+
+    def carried_to(self, other: "Tracker") -> "Tracker":
+        """A tracker with the other's settings, and this state carried over by name."""
+        model = KalmanModel(other.model.settings, other.model.time, self.model.known)
+        if model.fingerprint == self.model.fingerprint:
+            return Tracker(model, self.snapshot(), self.last_row())
+        carried = other.knowing(self.model.columns)
+        carried.restore(self.snapshot(), carry=True)
+        return carried
 
     def knowing(self, names: Collection[Any]) -> "Tracker":
         """A tracker for which a setting that is exactly one of these names means that column."""
         unusual = [name for name in names if isinstance(name, str) and not name.isidentifier()]
-        if self.state[rows.STARTED] or set(unusual) <= set(self.model.columns):
+        if self.state[rows.ROWS] or set(unusual) <= set(self.model.columns):
             return self
         model = KalmanModel(self.model.settings, self.model.time, [*unusual, *self.model.columns])
         return self if model.columns == self.model.columns else Tracker(model)
@@ -72,37 +85,37 @@ class Tracker(Single):
 
     def mean(self) -> dict[str, float]:
         """The state by name. Before any row, this and the covariance are the prior's."""
-        if self.state[rows.STARTED]:
-            return self._ahead.mean_at(self._address)
+        if self.state[rows.ROWS]:
+            return self._ahead.mean(future=False)
         values = self.model.prior[0].tolist() if self.model.prior else itertools.repeat(math.nan)
         return dict(zip(self.model.states, values, strict=False))
 
     def covariance(self) -> np.ndarray:
-        if self.state[rows.STARTED]:
-            return self._ahead.covariance_at(self._address)
+        if self.state[rows.ROWS]:
+            return self._ahead.covariance(future=False)
         count = len(self.model.states)
         return self.model.prior[1].copy() if self.model.prior else np.full((count, count), np.nan)
 
     def log_likelihood(self) -> float:
-        deviance, product = self.state[ESTIMATE + DEVIANCE], self.state[ESTIMATE + PRODUCT]
+        deviance, product = self.state[self.model.schema["deviance"]]
         return -0.5 * float(deviance + math.log(product or 1.0)) + 0.0
 
     def mode_probabilities(self) -> dict[str, float]:
-        modes = list(self.model.settings.modes or ())
-        weights = np.exp(self.state[self.model.layout.weights_at :][: len(modes)])
+        modes, schema = self.model.mode_names, self.model.schema
+        weights = np.exp(self.state[[schema.at(f"modes.{it}.log_probability") for it in modes]])
         return dict(zip(modes, (weights / weights.sum()).tolist(), strict=True))
 
     def expected(self, x: Mapping[Any, Any]) -> dict[Any, float]:
         ahead = self._ahead
         ahead.write(x, ahead.no_readings)
-        if (status := ahead.peek(self.plan.address, 1)) >= rows.NO_INPUT:
+        if (status := ahead.peek(1)) >= rows.NO_INPUT:
             self.refuse(status, ahead.row)
         pairs = zip(self.model.readings, ahead.expected.tolist(), strict=True)
         return {name: value for name, value in pairs if value == value}
 
     def preview(self, x: Mapping[Any, Any], y: Mapping[Any, Any]) -> tuple[float, dict[str, float]]:
         twin = self._twin
-        twin.state[:] = self.state
+        twin.take_over(self)
         if (status := twin.learn(x, y)) >= rows.NO_INPUT:
             twin.refuse(status)
         return twin.outcome()[1], twin.mean()
@@ -116,14 +129,13 @@ class Tracker(Single):
             if horizon not in range(1, MAX_HISTORY + 1):
                 raise UserError(f"horizon is a span of time, or else 1 to {MAX_HISTORY} rows.")
             steps = int(horizon)
-        if (status := ahead.peek(self.plan.address, steps)) >= rows.NO_INPUT:
+        if (status := ahead.peek(steps)) >= rows.NO_INPUT:
             self.refuse(status, ahead.row)
         readings = dict(zip(model.readings, ahead.expected.tolist(), strict=True))
         count = len(readings)
         H = spread_over_states(model, ahead.plan.array("H"))
         noise = ahead.plan.array("R")[: count * count].reshape(count, count)
-        address = ahead.plan.array("state").ctypes.data
-        state, covariance = ahead.mean_at(address), ahead.covariance_at(address)
+        state, covariance = ahead.mean(future=True), ahead.covariance(future=True)
         spread = H @ np.nan_to_num(covariance) @ H.T + noise
         unknown = np.isnan(ahead.expected) | (H != 0) @ np.isnan(covariance.diagonal())
         spread[unknown] = spread[:, unknown] = np.nan
@@ -135,7 +147,7 @@ class Tracker(Single):
 
     @functools.cached_property
     def _ahead(self) -> "_Ahead":
-        return _Ahead(self.model, allow_forecasts(self.model, self.plan))
+        return _Ahead(self.model, self._plans, self.state)
 
 
 @dataclass
@@ -143,6 +155,9 @@ class Unfitted:
     """Stands in for a tracker until its noise levels are known."""
 
     model: KalmanModel
+
+    def carried_to(self, other: Tracker) -> Tracker:
+        return other
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
@@ -153,28 +168,30 @@ class Unfitted:
 class _Ahead:
     """A second plan, for questions that must not disturb the filter's own."""
 
-    def __init__(self, model: KalmanModel, plan: KalmanPlan) -> None:
+    def __init__(self, model: KalmanModel, plans: Plans, state: np.ndarray) -> None:
         count, readings = len(model.states), len(model.readings)
-        self.plan, self.row, self.peek = plan, plan.array("row"), entry(report.peek)
-        self.write = sample_taker(model, plan, then=int)
+        own, second = plans.forecaster()
+        own.set(present=state)
+        self.plan, self.row = second.filter, second.filter.array("row")
+        self.peek, self._report = entry(forecast.peek, own), entry(forecast.report_on, own)
+        self.write = sample_taker(model, self.plan, then=int)
         self.no_readings = dict.fromkeys(model.readings, math.nan)
         self._out = np.zeros(1 + readings + count * (count + 3) // 2)
-        plan.set(out=self._out)
+        self.plan.set(out=self._out)
         first = 1 + readings
         self.expected, self._means = self._out[1:first], self._out[first : first + count]
         self._names = model.states
-        self._report = functools.partial(entry(report.report_on), plan.address)
         # Where in a report each entry of the covariance is. On the diagonal, it is a deviation.
         self._places = np.diag(first + count + np.arange(count))
         pairs = np.triu_indices(count, 1)
         self._places[pairs] = self._places.T[pairs] = np.arange(first + 2 * count, len(self._out))
         self._deviations = self._out[first + count : first + 2 * count]
 
-    def mean_at(self, address: int) -> dict[str, float]:
-        self._report(address, rows.STATE)
+    def mean(self, future: bool) -> dict[str, float]:
+        self._report(future, rows.STATE)
         return dict(zip(self._names, self._means.tolist(), strict=False))
 
-    def covariance_at(self, address: int) -> np.ndarray:
-        self._report(address, rows.COVARIANCE)
+    def covariance(self, future: bool) -> np.ndarray:
+        self._report(future, rows.COVARIANCE)
         np.square(self._deviations, self._deviations)
         return self._out.take(self._places)

@@ -2,6 +2,7 @@
 
 The covariance is P + κ A Aᵀ as κ grows without limit. A block's unknowns are stored as a count
 and then the columns of A. A reading that sees one of them resolves it, and removes its column.
+This is Durbin and Koopman's exact initial filter (2012, sections 5.2 and 6.4), in factored form.
 """
 
 from streamest.kernels.kalman.factor import add_outer

@@ -1,7 +1,8 @@
 """Covariances as U D Uᵀ, which cannot lose symmetry or go negative.
 
 U is unit upper triangular and D is diagonal. A factor is packed by column, with D in the place
-of U's ones. The algorithms are Bierman's, Thornton's, and Agee and Turner's.
+of U's ones. The algorithms and their symbols are those of Bierman, Factorization Methods for
+Discrete Sequential Estimation (1977).
 """
 
 from streamest.kernels.kalman.plan import triangle
@@ -91,7 +92,10 @@ def whiten(rows: Floats, width: int, factor: Floats, count: int) -> None:
 
 @inline
 def observe(factor: Floats, h: Floats, noise: float, gain: Floats, size: int) -> float:
-    """Condition on one noisy reading of h·x. Fills `gain`, and returns h P hᵀ + noise."""
+    """Condition on one noisy reading of h·x. Fills `gain`, and returns h P hᵀ + noise.
+
+    Bierman's update (chapter V), with f = Uᵀ hᵀ, v = D f, and α the running `variance`.
+    """
     variance, inverse = noise, 1.0 / noise
     for j in range(size):
         column = factor + triangle(j)
@@ -147,7 +151,10 @@ def observe_exactly(factor: Floats, h: Floats, gain: Floats, size: int) -> float
 
 @kernel
 def add_outer(factor: Floats, weight: float, vector: Floats, size: int) -> None:
-    """P += weight · vector vectorᵀ, for a weight that is not negative. Spoils `vector`."""
+    """P += weight · vector vectorᵀ, for a weight that is not negative. Spoils `vector`.
+
+    Agee and Turner's rank-one update (Bierman, chapter III).
+    """
     for j in range(size - 1, -1, -1):
         column, v = factor + triangle(j), vector[j]
         if weight * v * v == 0.0:
@@ -231,8 +238,10 @@ def _project_out(
 
 
 @inline
-def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats) -> None:
-    """P = F P Fᵀ + Q, where `noise` is the factor of Q.
+def transform(
+    factor: Floats, F: Floats, noise: Floats, scale: float, size: int, work: Floats
+) -> None:
+    """P = F P Fᵀ + scale · Q, where `noise` is the factor of Q: Thornton's update (chapter VI).
 
     The rows of [F U, U_Q] are made orthogonal under the weights [D, D_Q], from the last up.
     The columns of U_Q are in reverse, so that row j is zero from entry 2·size - j on.
@@ -247,7 +256,7 @@ def transform(factor: Floats, F: Floats, noise: Floats, size: int, work: Floats)
         for i in range(j):
             unit[i * narrow + j], rows[i * wide + mirror] = column[i], other[i]
         unit[j * narrow + j], rows[j * wide + mirror] = 1.0, 1.0
-        weights[j], weights[mirror] = column[j], other[j]
+        weights[j], weights[mirror] = column[j], scale * other[j]
     _add_product(rows, wide, F, unit, size)
 
     for done in range(size):

@@ -16,13 +16,16 @@ from streamest.kernels.kalman.plan import (
     ESTIMATE,
     MEAN,
     KalmanPlan,
+    counted,
     factor_of,
-    triangle,
+    packed_size,
     unknowns_of,
 )
+from streamest.kernels.rows import COLUMNS
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats
-from streamest.kernels.runtime.simd import copy, fill
+from streamest.kernels.runtime.memory import Floats, Ints, Routine
+from streamest.kernels.runtime.plans import Plan
+from streamest.kernels.runtime.simd import copy
 
 _EQUATORIAL_RADIUS = 6378137.0
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
@@ -31,6 +34,29 @@ _RADIANS = math.pi / 180
 # An anchor, in degrees. The position is the first two states.
 LAT, LON, PLACED, ANCHOR_WIDTH = range(4)
 NORTH, EAST = MEAN, MEAN + 1
+
+
+class PositionPlan(Plan):
+    filter: KalmanPlan
+    anchor_at: int
+    fixes: Ints  # a count, then the index of each latitude reading; longitude follows it
+    bearings: Ints  # a count, then the east and north state of each pair that turns with the frame
+    origin: Floats  # the anchor that the last readings were measured from
+    # Scratch.
+    target: Floats
+    rotation: Floats
+    no_noise: Floats
+
+
+def add_position(
+    plan: KalmanPlan, anchor_at: int, fixes: list[int], bearings: list[int]
+) -> PositionPlan:
+    own = PositionPlan(filter=plan, anchor_at=anchor_at, rotation=np.eye(plan.states))
+    own.set(fixes=counted(fixes), bearings=counted(bearings))
+    own.scratch(origin=ANCHOR_WIDTH, target=ANCHOR_WIDTH, no_noise=packed_size(plan.states))
+    plan.set(locate=Routine(locate, own), recentre=Routine(recentre, own))
+    plan.set(in_degrees=Routine(in_degrees, own))
+    return own
 
 
 @inline
@@ -66,27 +92,32 @@ def _to_degrees(anchor: Floats, north: float, east: float) -> tuple[float, float
     return math.atan2(z, math.sqrt(x * x + y * y)) / _RADIANS, lon
 
 
-def locate(plan: KalmanPlan, state: Floats) -> int:
-    """Fill `observed`, with each fix in metres. Half a fix, or one off the globe, is missing."""
-    anchor, observed = state + plan.anchor_at, plan.observed
-    copy(observed, plan.readings_in_row, plan.readings)
-    for k in range(plan.fixes[0]):
-        i = plan.fixes[1 + k]
+def locate(own: PositionPlan, state: Floats) -> int:
+    """Fill `observed`, with each fix in metres.
+
+    Half a fix is missing. So is one off the globe, or at exactly (0, 0), which means "no fix".
+    """
+    plan = own.filter
+    anchor, observed = state + own.anchor_at, plan.observed
+    copy(observed, plan.row + COLUMNS, plan.readings)
+    for k in range(own.fixes[0]):
+        i = own.fixes[1 + k]
         lat, lon = observed[i], observed[i + 1]
-        if not (abs(lat) <= 90.0 and abs(lon) <= 360.0):
+        if not (abs(lat) <= 90.0 and abs(lon) <= 360.0) or lat == lon == 0.0:
             observed[i] = observed[i + 1] = np.nan
             continue
         if not anchor[PLACED]:
             anchor[LAT], anchor[LON], anchor[PLACED] = lat, wrap(lon, 360.0), 1.0
         observed[i], observed[i + 1] = _to_metres(anchor, lat, lon)
     # The anchor will have moved by the time that the expected fix is reported.
-    copy(plan.origin, anchor, ANCHOR_WIDTH)
+    copy(own.origin, anchor, ANCHOR_WIDTH)
     return 0
 
 
 @kernel
-def _move_anchor(plan: KalmanPlan, state: Floats, target: Floats) -> None:
-    size, anchor = plan.states, state + plan.anchor_at
+def _move_anchor(own: PositionPlan, state: Floats, target: Floats) -> None:
+    plan, rotation = own.filter, own.rotation
+    size, anchor = plan.states, state + own.anchor_at
     # Napier's analogy gives the change of bearing along the way.
     half = wrap(target[LON] - anchor[LON], 360.0) * _RADIANS / 2
     angle = 2.0 * math.atan2(
@@ -94,47 +125,51 @@ def _move_anchor(plan: KalmanPlan, state: Floats, target: Floats) -> None:
         math.cos((target[LAT] - anchor[LAT]) * _RADIANS / 2) * math.cos(half),
     )
     sine, cosine = math.sin(angle), math.cos(angle)
-    rotation, no_noise = plan.spare, plan.spare + size * size
-    fill(rotation, 0.0, size * size + triangle(size))
-    for i in range(size):
-        rotation[i * size + i] = 1.0
-    for k in range(plan.bearings[0]):
-        east, north = plan.bearings[1 + 2 * k], plan.bearings[2 + 2 * k]
+    for k in range(0, own.bearings[0], 2):
+        east, north = own.bearings[1 + k], own.bearings[2 + k]
         rotation[east * size + east] = rotation[north * size + north] = cosine
         rotation[east * size + north], rotation[north * size + east] = sine, -sine
     for k in range(plan.estimates):
         estimate = state + (ESTIMATE + k * plan.estimate_width)
         lat, lon = _to_degrees(anchor, estimate[NORTH], estimate[EAST])
-        for pair in range(plan.bearings[0]):
-            east, north = MEAN + plan.bearings[1 + 2 * pair], MEAN + plan.bearings[2 + 2 * pair]
+        for pair in range(0, own.bearings[0], 2):
+            east, north = MEAN + own.bearings[1 + pair], MEAN + own.bearings[2 + pair]
             e, n = estimate[east], estimate[north]
             estimate[east], estimate[north] = cosine * e + sine * n, cosine * n - sine * e
         there = lat == target[LAT] and lon == target[LON]
         estimate[NORTH], estimate[EAST] = (0.0, 0.0) if there else _to_metres(target, lat, lon)
-        transform(factor_of(plan, estimate, 0), rotation, no_noise, size, plan.work)
+        transform(factor_of(plan, estimate, 0), rotation, own.no_noise, 1.0, size, plan.work)
         diffuse.move(unknowns_of(plan, estimate, 0), rotation, size, plan.work, False)
     copy(anchor, target, ANCHOR_WIDTH)
 
 
-def recentre(plan: KalmanPlan, state: Floats) -> int:
+def recentre(own: PositionPlan, state: Floats) -> int:
     """Move the anchor to the estimated position."""
-    estimate, anchor, target = state + ESTIMATE, state + plan.anchor_at, plan.origin + ANCHOR_WIDTH
+    plan, estimate, anchor, target = own.filter, state + ESTIMATE, state + own.anchor_at, own.target
     if anchor[PLACED] and not diffuse.is_unknown(unknowns_of(plan, estimate, 0), 0, plan.states):
         target[LAT], target[LON] = _to_degrees(anchor, estimate[NORTH], estimate[EAST])
         target[PLACED] = 1.0
-        _move_anchor(plan, state, target)
+        _move_anchor(own, state, target)
     return 0
 
 
-def reframe(plan: KalmanPlan, state: Floats) -> int:
-    """Move the anchor to that of the state in `before`, if it has one."""
-    target = plan.before + plan.anchor_at
-    if target[PLACED]:
-        _move_anchor(plan, state, target)
+def reframe(own: PositionPlan, state: Floats, other: Floats) -> int:
+    """Give `state` the anchor of `other`, or else `other` that of `state`."""
+    if other[own.anchor_at + PLACED]:
+        _move_anchor(own, state, other + own.anchor_at)
+    copy(other + own.anchor_at, state + own.anchor_at, ANCHOR_WIDTH)
     return 0
 
 
-def in_degrees(anchor: Floats, position: Floats) -> int:
-    """Turn metres north and east of the anchor into latitude and longitude, in place."""
-    position[0], position[1] = _to_degrees(anchor, position[0], position[1])
+def in_degrees(own: PositionPlan, state: Floats, position: Floats) -> int:
+    """Turn metres north and east of a state's anchor into latitude and longitude, in place."""
+    position[0], position[1] = _to_degrees(state + own.anchor_at, position[0], position[1])
+    return 0
+
+
+def fixes_in_degrees(own: PositionPlan, readings: Floats) -> int:
+    """The same for the fixes among some values of the last row's readings."""
+    for k in range(own.fixes[0]):
+        fix = readings + own.fixes[1 + k]
+        fix[0], fix[1] = _to_degrees(own.origin, fix[0], fix[1])
     return 0

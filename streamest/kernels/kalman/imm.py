@@ -1,4 +1,4 @@
-"""Interacting multiple models (Blom and Bar-Shalom): one filter for each mode of motion.
+"""Interacting multiple models (Blom and Bar-Shalom 1988): one filter for each mode of motion.
 
 These routines take the place of predict and update. The estimate they are given is the blend
 of the modes, whose own estimates follow it. Probabilities are held as logarithms, so that a mode
@@ -18,16 +18,39 @@ from streamest.kernels.kalman.plan import (
     KalmanPlan,
     count_unknowns,
     factor_of,
-    kalman_plan_at,
     triangle,
 )
-from streamest.kernels.kalman.track import prepare
 from streamest.kernels.rows import OK
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats, Many, Routine
+from streamest.kernels.runtime.plans import Plan
 from streamest.kernels.runtime.simd import add_scaled, copy, fill
 
 _SWITCH_PER_ROW = 0.05  # without `dwell`
+
+
+class ModesPlan(Plan):
+    filter: KalmanPlan  # the blend's
+    modes: Many[KalmanPlan]
+    weights_at: int  # in the blend's estimate: each mode's log probability
+    dwell: float
+    dt: float
+    update_blend: Routine[Floats]
+    # Scratch.
+    sources: Floats
+    arrivals: Floats
+    mixed: Floats
+
+
+def add_modes(
+    plan: KalmanPlan, modes: list[KalmanPlan], weights_at: int, dwell: float
+) -> ModesPlan:
+    own = ModesPlan(filter=plan, modes=modes, weights_at=weights_at - ESTIMATE, dwell=dwell)
+    own.set(update_blend=plan.update)
+    own.scratch(sources=len(modes), arrivals=len(modes), mixed=len(modes) * plan.estimate_width)
+    plan.set(prepare_motion=Routine(prepare_modes, own), predict=Routine(predict_modes, own))
+    plan.set(update=Routine(update_modes, own))
+    return own
 
 
 @inline
@@ -81,60 +104,66 @@ def _least_known(plan: KalmanPlan, blend: Floats) -> int:
 
 
 @kernel
-def _blend(plan: KalmanPlan, blend: Floats) -> None:
+def _blend(own: ModesPlan, blend: Floats) -> None:
+    plan = own.filter
     k = _least_known(plan, blend)
     if k < 0:
-        _merge(plan, blend, blend, blend + (plan.weights_at - ESTIMATE))
+        _merge(plan, blend, blend, blend + own.weights_at)
     else:
         copy(blend + MEAN, _mode(plan, blend, k) + MEAN, plan.estimate_width - MEAN)
 
 
-def prepare_modes(plan: KalmanPlan, state: Floats) -> int:
-    for k in range(plan.estimates - 1):
-        status = prepare(kalman_plan_at(plan.modes[k]), state, plan.dt[0])
+def prepare_modes(own: ModesPlan, dt: float) -> int:
+    own.dt = dt
+    for k in range(own.filter.estimates - 1):
+        status = own.modes[k].prepare_motion(dt)
         if status != OK:
             return status
     return OK
 
 
-def predict_modes(plan: KalmanPlan, blend: Floats) -> int:
+def predict_modes(own: ModesPlan, blend: Floats) -> int:
+    plan, logs = own.filter, blend + own.weights_at
     count, width = plan.estimates - 1, plan.estimate_width
-    logs = blend + (plan.weights_at - ESTIMATE)
     _normalise(logs, count)
     switch = _SWITCH_PER_ROW / (count - 1)
-    if plan.dwell:  # the chance of being in one given other mode after dt, for a Markov chain
-        switch = -math.expm1(-plan.dt[0] / plan.dwell * count / (count - 1)) / count
+    if own.dwell:  # the chance of being in one given other mode after dt, for a Markov chain
+        switch = -math.expm1(-own.dt / own.dwell * count / (count - 1)) / count
     if switch and _least_known(plan, blend) < 0:
-        sources, arrivals, mixed = plan.spare, plan.spare + count, plan.spare + 2 * count
         stay, leave = math.log1p(-switch * (count - 1)), math.log(switch)
         for k in range(count):
             for j in range(count):
-                sources[j] = logs[j] + (stay if j == k else leave)
-            arrivals[k] = _normalise(sources, count)
-            _merge(plan, mixed + k * width, blend, sources)
-        copy(logs, arrivals, count)
-        copy(_mode(plan, blend, 0), mixed, count * width)
+                own.sources[j] = logs[j] + (stay if j == k else leave)
+            own.arrivals[k] = _normalise(own.sources, count)
+            _merge(plan, own.mixed + k * width, blend, own.sources)
+        copy(logs, own.arrivals, count)
+        copy(_mode(plan, blend, 0), own.mixed, count * width)
     for k in range(count):
-        mode = kalman_plan_at(plan.modes[k])
-        call(mode.predict, mode, _mode(plan, blend, k))
-    _blend(plan, blend)
+        own.modes[k].predict(_mode(plan, blend, k))
+    _blend(own, blend)
     return 0
 
 
-def update_modes(plan: KalmanPlan, blend: Floats) -> int:
-    count, logs = plan.estimates - 1, blend + (plan.weights_at - ESTIMATE)
-    comparable, least = _least_known(plan, blend) < 0, np.inf
+def update_modes(own: ModesPlan, blend: Floats) -> int:
+    plan, logs = own.filter, blend + own.weights_at
+    count, comparable, least = plan.estimates - 1, _least_known(plan, blend) < 0, np.inf
     for k in range(count):
-        mode, estimate = kalman_plan_at(plan.modes[k]), _mode(plan, blend, k)
+        mode, estimate = own.modes[k], _mode(plan, blend, k)
         estimate[DEVIANCE], estimate[PRODUCT] = 0.0, 1.0
-        call(mode.update, mode, estimate)
-        least = min(least, mode.nis if mode.freedom else 0.0)
+        mode.update(estimate)
+        least = min(least, mode.nis if mode.dof else 0.0)
         if comparable:
             logs[k] -= 0.5 * (estimate[DEVIANCE] + math.log(estimate[PRODUCT]))
     # Updating the blended forecast serves only to report its innovation and NIS.
     deviance = blend[DEVIANCE]
-    call(mode.update, plan, blend)
+    own.update_blend(blend)
     blend[DEVIANCE], blend[PRODUCT] = deviance - 2.0 * _normalise(logs, count), 1.0
-    plan.gated = least  # the start of a manoeuvre is no outlier if any mode expects it
-    _blend(plan, blend)
+    plan.gated_nis = least  # the start of a manoeuvre is no outlier if any mode expects it
+    _blend(own, blend)
     return 0
+
+
+def write_probabilities(own: ModesPlan, state: Floats, out: Floats) -> int:
+    for k in range(own.filter.estimates - 1):
+        out[k] = math.exp(state[ESTIMATE + own.weights_at + k])
+    return own.filter.estimates - 1

@@ -1,15 +1,19 @@
-"""The plan of a Kalman filter, and the layout of its state.
+"""The core of a Kalman filter's plan, and the layout of an estimate.
 
 The states fall into `blocks` uncoupled groups of `size` each; a general model is one block.
 F and Q hold one square for each block, and a row of H covers only its reading's block.
+Each optional feature has a plan of its own, beside its code, and fills some routine here.
 """
+
+import numpy as np
 
 from streamest.kernels.rows import HEADER, RowPlan
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
+from streamest.kernels.runtime.memory import Floats, Ints, Routine
+from streamest.kernels.runtime.simd import copy
 
-# After the common header: the dt of the last row, or AFRESH if that row began the track.
-# Then come the estimates, and whatever optional parts the plan gives a place.
+# After the clock: the dt of the last row, or AFRESH if that row began the track.
+# Then come the estimates, and whatever parts the features give a place.
 SPAN, ESTIMATE = HEADER, HEADER + 1
 AFRESH = -1.0
 
@@ -17,149 +21,94 @@ AFRESH = -1.0
 # for each reading. Then come the mean, the factor of each block, and the unknowns of each block.
 DEVIANCE, PRODUCT, MEAN = range(3)
 
+# The ways to begin a track, beside FIRST and RESTARTS.
+LOST, FROM_NOTHING = range(3, 5)
+
 
 class KalmanPlan(RowPlan):
-    # Sizes, and places in an estimate or a state. An optional part that is absent is at 0.
     states: int
     readings: int
     size: int
     blocks: int
-    unknowns_at: int
+    unknowns_at: int  # in an estimate
     estimate_width: int
     estimates: int  # the one reported, then one for each mode
-    runs_at: int  # for each reading, its rejections in a row
-    scales_at: int  # for each reading, the learned factor on its variance
-    anchor_at: int
-    weights_at: int  # for each mode, its log probability
-    core_width: int  # of a state, without its history
+    track_width: int  # of the part of a state that the filter itself advances
 
-    # The model. What varies is in the registers, and is computed by the code beside it.
-    required: Ints  # a count, then (register, the reading that needs it or -1)
-    dt: Floats
-    control_code: Ints
-    motion_code: Ints
-    timed_only: bool  # F and Q depend on nothing but dt
-    fixed_motion: bool  # nor on that
-    static: bool  # F = I and Q = 0
+    # x = F x + c + w and y = H x + d + v. What varies lies in the registers.
     F: Floats
-    Q: Floats
     c: Floats
-    sensor_code: Ints
-    readings_in_row: Floats
-    observed: Floats  # the same, but with position fixes in metres
-    homes: Ints  # the block of each reading
-    periods: Floats  # a full turn for a reading that is an angle, and else 0
-    twins: Ints  # for each reading, the first that measures the same thing
-    widths: Ints  # for each reading, how many stand or fall with it: 2 for a position
-    slopes_vary: bool
-    correlation_varies: bool
+    noise_factor: Floats  # of Q
+    noise_scale: Floats  # for each block, a factor on Q
+    static: bool  # F = I and Q = 0
     H: Floats
-    R: Floats
     d: Floats
-    scales: Floats
-    has_prior: bool
-    x0: Floats
-    P0: Floats
-    most_late: int
-    limits: Floats  # the gate, by degrees of freedom
-    reset_after: int
-    self_starting: bool  # the readings alone determine the state
-    adapt_rate: float
+    R: Floats
+    observed: Floats  # the readings, with position fixes in metres
+    block_of_reading: Ints
 
-    # Routines (plan, estimate or state).
-    prepare_motion: int
-    prepare_sensors: int
-    begin: int
-    decorrelate: int  # only if R is not diagonal
-    predict: int
-    update: int
-    move_unknowns: int
-    observe_rare: int
-    linearise_motion: int  # only if nonlinear: fills F and `moved`
-    linearise_sensors: int  # only if nonlinear: fills H and `expected`
-    wrap_residuals: int  # only with angles
-    gate: int
-    locate: int
-    recentre: int
-    reframe: int
-    in_degrees: int
+    # Routines on a state.
+    begin: Routine[Floats, int]
+    use_learned_noise: Routine[Floats]
+    prepare_motion: Routine[float]  # for this dt
+    prepare_sensors: Routine[Floats]  # on the registers
+    locate: Routine[Floats]
+    recentre: Routine[Floats]
+    note_forecast: Routine[Floats, float]  # from the update just made, with the track's chance
+    in_degrees: Routine[Floats, Floats]  # (state, position); it converts in place
+    # Routines on an estimate.
+    predict: Routine[Floats]
+    update: Routine[Floats]
+    linearise_motion: Routine[Floats]  # fills F and `moved`
+    linearise_sensors: Routine[Floats]  # fills H and `expected`
+    wrap_residuals: Routine[Floats]
+    foresee: Routine[Floats]  # sees the predicted covariance, before any reading
+    decorrelate: Routine[Floats]  # fills `rows`, `noise` and `innovations`
+    move_unknowns: Routine[Floats, int]  # of a block
+    observe_rare: Routine[Floats, int]  # a reading without noise, or one that meets unknowns
 
-    # Nonlinear models.
-    x: Floats  # the state, as the code reads it
-    next_code: Ints
-    next_slope_code: Ints  # computes the values too
-    next_values: Floats
-    next_slopes: Floats
-    expected_code: Ints
-    expected_slope_code: Ints
-    expected_values: Floats
-    expected_slopes: Floats
-    curved: Ints  # [readings + 1, states]: what each reading, then the motion, is nonlinear in
-    given_Q: Floats  # the unscented transform adds to these to make Q and R
-    given_R: Floats
-
-    # Multiple models.
-    modes: Ints  # the addresses of their plans
-    dwell: float
-
-    # History and reports.
-    advance: int  # the step without history
-    report_extras: int
-    smooth_lagged: int
-    smooth_back: int
-    rewind: int
-    lag: int
-    kept: int  # rows of history
-    horizon: float
-    ahead: int  # the address of a plan for forecasts
-    extras: Floats  # where in `out` they go
-    filtered: Floats  # the state after each row of a key, for the smoother
-    rewound: bool
-    reported: bool  # the step has already made its report
-    fixes: Ints  # a count, then the index of each latitude reading; longitude follows it
-    bearings: Ints  # a count, then the (east, north) states that turn with the frame
-
-    # Results of the last step, and scratch.
-    factored_dt: float  # the dt that `noise_factor` is for
-    noise_factor: Floats
-    whitened_dt: float  # the dt that `whitened` is for
-    whitened: Floats  # the smoother's rows of F and I
-    moved: Floats
-    expected: Floats
+    # Results of the last step.
+    moved: Floats  # the predicted mean
+    expected: Floats  # NaN for a reading without a forecast
     residuals: Floats  # observed - expected, NaN for a reading that is not used
-    sensor_factor: Floats  # of R, if correlated
     rows: Floats  # H, or its decorrelated copy
+    noise: Floats  # the variances that go with those rows, if they are decorrelated
     gains: Floats  # of each scalar update in turn
-    variances: Floats  # of its innovation; infinite if it resolved an unknown
     innovations: Floats
-    reading: int  # arguments of the routines that handle rare cases
-    block: int
-    from_prior: bool
+    variances: Floats  # of each innovation; infinite if it resolved an unknown
+    surprises: Floats  # after a surprise: each squared error over its variance, or 0 if it passed
     used: int
-    freedom: int  # how many of those used had a determined forecast
+    overflowed: int  # readings too large to use
+    dof: int  # how many of those used had a forecast
     nis: float
-    gated: float  # the NIS that the gate judges
-    invariant: bool  # the covariance depends only on dt and on which readings are present
-    steady: bool  # it is at its fixed point, so the last gains serve again
-    steady_dt: float  # NaN unless the last step ended at a fixed point
-    before: Floats  # the state before this step
-    predicted: Floats  # the gate's copy of the state before any reading
-    offered: Floats  # and of `observed`
-    aside: Floats  # for each reading, whether the gate set it aside
-    fixed_point: Floats
-    origin: Floats  # the anchor that `observed` is measured from, and room for another
-    carried: Floats  # a state on its way back through the smoother
+    gated_nis: float  # the NIS that the gate judges
+    steady: bool  # the covariance is at its fixed point, so the last gains serve again
+
+    # Scratch of the recursion.
+    correction: Floats
     work: Floats
-    spare: Floats
-
-
-kalman_plan_at = pointer_cast(KalmanPlan)
 
 
 @inline
 def triangle(size: int) -> int:
     """The floats in a packed factor, and so also the start of its column number `size`."""
     return size * (size + 1) >> 1
+
+
+def packed_size(size: int) -> int:
+    """`triangle`, for Python."""
+    return size * (size + 1) // 2
+
+
+def counted(values: list[int]) -> np.ndarray:
+    """A count, and then the values."""
+    return np.array([len(values), *values], np.int64)
+
+
+@inline
+def copy_track(plan: KalmanPlan, target: Floats, source: Floats) -> None:
+    """Copy what the filter advances, and leave the target's clock alone."""
+    copy(target + HEADER, source + HEADER, plan.track_width - HEADER)
 
 
 @inline
@@ -178,3 +127,13 @@ def count_unknowns(plan: KalmanPlan, estimate: Floats) -> float:
     for block in range(plan.blocks):
         count += unknowns_of(plan, estimate, block)[0]
     return count
+
+
+@inline
+def noise_of(plan: KalmanPlan, reading: int) -> float:
+    return plan.R[reading * (plan.readings + 1)]
+
+
+@inline
+def is_used(plan: KalmanPlan, reading: int) -> bool:
+    return plan.residuals[reading] == plan.residuals[reading]

@@ -1,4 +1,7 @@
-"""The two halves of the filter, for every model: predict, then update."""
+"""The two halves of the filter: predict, then update, one reading at a time.
+
+Durbin and Koopman, Time Series Analysis by State Space Methods (2012), sections 4.3 and 6.4.
+"""
 
 import functools
 import math
@@ -7,39 +10,57 @@ from collections.abc import Callable
 import numpy as np
 
 from streamest.kernels.kalman import diffuse
-from streamest.kernels.kalman.factor import (
-    factorise,
-    observe,
-    observe_exactly,
-    transform,
-    transform_scratch,
-    whiten,
-)
+from streamest.kernels.kalman.factor import observe, observe_exactly, transform, transform_scratch
 from streamest.kernels.kalman.plan import (
     DEVIANCE,
     MEAN,
     PRODUCT,
     KalmanPlan,
     factor_of,
+    is_used,
+    noise_of,
+    packed_size,
     triangle,
     unknowns_of,
 )
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, call, stack
-from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill, finite, unless_rounding
-
-Routine = Callable[[KalmanPlan, Floats], int]
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import (
+    add_scaled,
+    copy,
+    dot,
+    fill,
+    finite,
+    stack,
+    unless_rounding,
+)
 
 # Blocks up to this size get code of their own, with loops unrolled and scratch on the stack.
-LARGEST_UNROLLED = 16
-_LOG_TWO_PI = math.log(2 * math.pi)
+_LARGEST_UNROLLED = 16
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def unrolled_size(plan: KalmanPlan) -> int:
+    """The size to compile for, or 0 for the code that takes any."""
+    return plan.size if plan.size <= _LARGEST_UNROLLED else 0
+
+
+def add_recursion(plan: KalmanPlan) -> None:
+    count = plan.readings
+    plan.scratch(expected=count, residuals=count, innovations=count, variances=count)
+    plan.scratch(surprises=count)
+    plan.scratch(gains=count * plan.size, moved=plan.states, correction=plan.states)
+    plan.scratch(noise_factor=plan.blocks * packed_size(plan.size))
+    plan.scratch(work=transform_scratch(plan.size))
+    plan.set(predict=predictor(unrolled_size(plan)), update=updater(unrolled_size(plan)))
+    plan.set(move_unknowns=move_unknowns, observe_rare=observe_rare)
 
 
 @inline
 def move_mean(plan: KalmanPlan, estimate: Floats, block: int, size: int, moved: Floats) -> None:
     """Fill `moved` with the predicted mean of a block, and F with its slope."""
     if plan.linearise_motion:
-        call(plan.linearise_motion, plan, estimate)
+        plan.linearise_motion(estimate)
         copy(moved, plan.moved, size)
         return
     first = block * size
@@ -49,7 +70,7 @@ def move_mean(plan: KalmanPlan, estimate: Floats, block: int, size: int, moved: 
 
 
 @functools.cache
-def predictor(unrolled: int) -> Routine:
+def predictor(unrolled: int) -> Callable[[KalmanPlan, Floats], int]:
     """The time update for blocks of one size, or of any size if that is 0."""
     scratch = transform_scratch(unrolled)
 
@@ -64,77 +85,58 @@ def predictor(unrolled: int) -> Routine:
             copy(estimate + (MEAN + block * size), moved, size)
             if not plan.steady:
                 F, noise = plan.F + block * size * size, plan.noise_factor + block * triangle(size)
-                transform(factor_of(plan, estimate, block), F, noise, size, work)
+                factor = factor_of(plan, estimate, block)
+                transform(factor, F, noise, plan.noise_scale[block], size, work)
                 if unknowns_of(plan, estimate, block)[0]:
-                    plan.block = block
-                    call(plan.move_unknowns, plan, estimate)
+                    plan.move_unknowns(estimate, block)
         return 0
 
     return predict
 
 
-def move_unknowns(plan: KalmanPlan, estimate: Floats) -> int:
-    size, block = plan.size, plan.block
+def move_unknowns(plan: KalmanPlan, estimate: Floats, block: int) -> int:
+    size, unknowns = plan.size, unknowns_of(plan, estimate, block)
     # While nothing at all is known, the likelihood has not begun and the scale is free.
-    untouched = unknowns_of(plan, estimate, block)[0] == size
-    F = plan.F + block * size * size
-    diffuse.move(unknowns_of(plan, estimate, block), F, size, plan.work, untouched)
+    diffuse.move(unknowns, plan.F + block * size * size, size, plan.work, unknowns[0] == size)
     return 0
 
 
 @inline
 def is_present(plan: KalmanPlan, reading: int) -> bool:
-    return finite(plan.observed[reading]) and finite(plan.R[reading * (plan.readings + 1)])
+    value = plan.observed[reading]
+    return finite(value * value) and finite(noise_of(plan, reading))
+
+
+@inline
+def set_residual(plan: KalmanPlan, reading: int, expected: float, determined: bool) -> bool:
+    """Fill in a reading's forecast and residual. Returns whether it can be used."""
+    value, usable = plan.observed[reading], is_present(plan, reading) and expected == expected
+    plan.expected[reading] = expected if determined else np.nan
+    plan.residuals[reading] = value - expected if usable else np.nan
+    if not usable:
+        plan.overflowed += finite(value) and not finite(value * value)
+    return usable
 
 
 @inline
 def _find_residuals(plan: KalmanPlan, estimate: Floats, size: int) -> None:
-    """Fill `expected` and `residuals`, and count the readings to use."""
-    if plan.linearise_sensors:
-        call(plan.linearise_sensors, plan, estimate)
-    used = 0
+    plan.linearise_sensors(estimate)
+    used = plan.overflowed = 0
     for i in range(plan.readings):
-        h, block = plan.H + i * size, plan.homes[i]
+        h, block = plan.H + i * size, plan.block_of_reading[i]
         if plan.linearise_sensors:
             expected = plan.expected[i]
         else:
             expected = plan.d[i] + dot(h, estimate + (MEAN + block * size), size)
-        unknown = unknowns_of(plan, estimate, block)
-        determined = not unknown[0] or diffuse.most_seen(unknown, h, size) < 0
-        usable = is_present(plan, i) and expected == expected
-        plan.expected[i] = expected if determined else np.nan
-        plan.residuals[i] = plan.observed[i] - expected if usable else np.nan
-        used += usable
+        unknowns = unknowns_of(plan, estimate, block)
+        determined = not unknowns[0] or diffuse.most_seen(unknowns, h, size) < 0
+        used += set_residual(plan, i, expected, determined)
     plan.used = used
-    if plan.wrap_residuals:
-        call(plan.wrap_residuals, plan, estimate)
-
-
-@kernel
-def factorise_present(plan: KalmanPlan, R: Floats, present: Floats) -> bool:
-    """Factor the part of R for the readings whose entry in `present` is not NaN."""
-    count, masked = plan.readings, plan.work
-    for i in range(count):
-        for j in range(count):
-            both = present[i] == present[i] and present[j] == present[j]
-            masked[i * count + j] = R[i * count + j] if both else 0.0
-    return factorise(plan.sensor_factor, masked, count)
-
-
-def decorrelate(plan: KalmanPlan, estimate: Floats) -> int:
-    """Turn the readings into ones with independent noise, in `rows` and `innovations`."""
-    count = plan.readings
-    if not plan.steady:
-        factorise_present(plan, plan.R, plan.residuals)
-        copy(plan.rows, plan.H, count * plan.size)
-        whiten(plan.rows, plan.size, plan.sensor_factor, count)
-    copy(plan.innovations, plan.residuals, count)
-    whiten(plan.innovations, 1, plan.sensor_factor, count)
-    return 0
+    plan.wrap_residuals(estimate)
 
 
 @inline
-def _multiply_likelihood(estimate: Floats, variance: float) -> None:
+def multiply_likelihood(estimate: Floats, variance: float) -> None:
     product = estimate[PRODUCT] * variance
     if not 1e-150 < product < 1e150:
         estimate[DEVIANCE] += math.log(estimate[PRODUCT]) + math.log(variance)
@@ -143,10 +145,8 @@ def _multiply_likelihood(estimate: Floats, variance: float) -> None:
 
 
 @inline
-def _noise_of(plan: KalmanPlan, i: int) -> float:
-    return (
-        plan.sensor_factor[triangle(i) + i] if plan.decorrelate else plan.R[i * (plan.readings + 1)]
-    )
+def _independent_noise(plan: KalmanPlan, i: int) -> float:
+    return plan.noise[i] if plan.decorrelate else noise_of(plan, i)
 
 
 @kernel
@@ -159,65 +159,69 @@ def observe_any(
         variance = observe(factor, h, noise, gain, size)
     else:
         variance = observe_exactly(factor, h, gain, size)
-    unknown = unknowns_of(plan, estimate, block)
-    seen = diffuse.resolve(unknown, factor, h, variance, gain, size, plan.work)
+    unknowns = unknowns_of(plan, estimate, block)
+    seen = diffuse.resolve(unknowns, factor, h, variance, gain, size, plan.work)
     if not seen:
         return variance
-    # The diffuse likelihood of Durbin and Koopman counts such a reading by its reach alone.
-    estimate[DEVIANCE] += _LOG_TWO_PI + 2.0 * math.log(abs(seen))
+    # The diffuse likelihood (section 7.2.2) counts such a reading by its reach alone.
+    estimate[DEVIANCE] += LOG_TWO_PI + 2.0 * math.log(abs(seen))
     return np.inf
 
 
-def observe_rare(plan: KalmanPlan, estimate: Floats) -> int:
-    i, size = plan.reading, plan.size
-    h, gain = plan.rows + i * size, plan.gains + i * size
-    plan.variances[i] = observe_any(plan, estimate, plan.homes[i], h, _noise_of(plan, i), gain)
+def observe_rare(plan: KalmanPlan, estimate: Floats, i: int) -> int:
+    h, gain, noise = (
+        plan.rows + i * plan.size,
+        plan.gains + i * plan.size,
+        _independent_noise(plan, i),
+    )
+    plan.variances[i] = observe_any(plan, estimate, plan.block_of_reading[i], h, noise, gain)
     return 0
 
 
 @functools.cache
-def updater(unrolled: int) -> Routine:
-    """The measurement update, one reading at a time, for blocks of one size or of any."""
+def updater(unrolled: int) -> Callable[[KalmanPlan, Floats], int]:
+    """The measurement update for blocks of one size, or of any size if that is 0."""
 
     def update(plan: KalmanPlan, estimate: Floats) -> int:
         size = unrolled or plan.size
         _find_residuals(plan, estimate, size)
+        if not plan.steady:
+            plan.foresee(estimate)
         residuals = plan.residuals
         if plan.decorrelate:
-            call(plan.decorrelate, plan, estimate)
+            plan.decorrelate(estimate)
             residuals = plan.innovations
         # The corrections gather apart from the mean, which stays the point of linearisation.
-        shift, nis, freedom = plan.moved, 0.0, 0
+        correction, nis, dof = plan.correction, 0.0, 0
         for block in range(plan.blocks):
-            fill(shift + block * size, 0.0, size)
+            fill(correction + block * size, 0.0, size)
         for i in range(plan.readings):
-            if plan.residuals[i] != plan.residuals[i]:
+            if not is_used(plan, i):
                 continue
-            h, gain, block = plan.rows + i * size, plan.gains + i * size, plan.homes[i]
+            h, gain, block = plan.rows + i * size, plan.gains + i * size, plan.block_of_reading[i]
             if not plan.steady:
-                noise = _noise_of(plan, i)
+                noise = _independent_noise(plan, i)
                 if noise and not unknowns_of(plan, estimate, block)[0]:
                     factor = factor_of(plan, estimate, block)
                     found = stack(unrolled) if unrolled else gain
                     plan.variances[i] = observe(factor, h, noise, found, size)
                     copy(gain, found, size)
                 else:
-                    plan.reading = i
-                    call(plan.observe_rare, plan, estimate)
-            innovation = residuals[i] - dot(h, shift + block * size, size)
-            add_scaled(shift + block * size, innovation, gain, size)
+                    plan.observe_rare(estimate, i)
+            innovation = residuals[i] - dot(h, correction + block * size, size)
+            add_scaled(correction + block * size, innovation, gain, size)
             plan.innovations[i], variance = innovation, plan.variances[i]
             if 0.0 < variance < np.inf:
                 nis += innovation * innovation / variance
-                freedom += 1
-                _multiply_likelihood(estimate, variance)
+                dof += 1
+                multiply_likelihood(estimate, variance)
             elif variance == 0.0 and unless_rounding(innovation, plan.observed[i]):
-                nis, freedom = np.inf, freedom + 1  # a perfect reading contradicts a sure state
+                nis, dof = np.inf, dof + 1  # a perfect reading contradicts a sure state
         for block in range(plan.blocks):
-            add_scaled(estimate + (MEAN + block * size), 1.0, shift + block * size, size)
-        estimate[DEVIANCE] += nis + freedom * _LOG_TWO_PI
-        plan.freedom = freedom
-        plan.nis = plan.gated = nis if freedom else np.nan
+            add_scaled(estimate + (MEAN + block * size), 1.0, correction + block * size, size)
+        estimate[DEVIANCE] += nis + dof * LOG_TWO_PI
+        plan.dof = dof
+        plan.nis = plan.gated_nis = nis if dof else np.nan
         return 0
 
     return update

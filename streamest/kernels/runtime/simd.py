@@ -4,22 +4,15 @@ LLVM vectorises only loops of sixteen or more, and a filter's are shorter, so th
 work on explicit lanes of four. That also fixes the order of every sum.
 """
 
-import operator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-
+from streamest.kernels.runtime import checked, lowering
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.memory import Floats, Ints
 
 LANES = 4
 # A sum this small beside its terms is rounding error. Being relative, it is free of units.
 ROUNDING = 2e-13
-
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_LANE = ir.IntType(32)
 
 
 class Lanes(Protocol):
@@ -30,25 +23,6 @@ class Lanes(Protocol):
     def __mul__(self, other: "Lanes", /) -> "Lanes": ...
 
 
-class _LanesType(types.Type):
-    pass
-
-
-_lanes = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _define(operation: Any, instruction: str) -> None:
-    type_callable(operation)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
-    lower_builtin(operation, _LanesType, _LanesType)(
-        lambda context, builder, signature, args: getattr(builder, instruction)(*args)
-    )
-
-
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-
 if TYPE_CHECKING:
 
     def load(source: Floats) -> Lanes: ...
@@ -56,39 +30,16 @@ if TYPE_CHECKING:
     def spread(value: float) -> Lanes: ...
     def total(lanes: Lanes) -> float: ...
 
+    def stack(count: int) -> Floats:
+        """Scratch of a constant size. Nothing else can point at it, so it may live in registers."""
+
+    def prefetch(place: Floats | Ints) -> None:
+        """Start fetching memory that will soon be written."""
+
 else:
-
-    @intrinsic
-    def load(_, source):
-        def emit(context, builder, signature, args):
-            return builder.load(builder.bitcast(args[0], _VECTOR.as_pointer()), align=8)
-
-        return _lanes(source), emit
-
-    @intrinsic
-    def store(_, target, lanes):
-        def emit(context, builder, signature, args):
-            builder.store(args[1], builder.bitcast(args[0], _VECTOR.as_pointer()), align=8)
-
-        return types.void(target, lanes), emit
-
-    @intrinsic
-    def spread(_, value):
-        def emit(context, builder, signature, args):
-            lanes = _VECTOR(ir.Undefined)
-            for lane in range(LANES):
-                lanes = builder.insert_element(lanes, args[0], _LANE(lane))
-            return lanes
-
-        return _lanes(types.float64), emit
-
-    @intrinsic
-    def total(_, lanes):
-        def emit(context, builder, signature, args):
-            a, b, c, d = (builder.extract_element(args[0], _LANE(lane)) for lane in range(LANES))
-            return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
-
-        return types.float64(lanes), emit
+    _primitives = checked if checked.CHECKED else lowering
+    load, store, spread = _primitives.load, _primitives.store, _primitives.spread
+    total, stack, prefetch = _primitives.total, _primitives.stack, _primitives.prefetch
 
 
 @inline

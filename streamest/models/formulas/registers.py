@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from streamest.kernels import rows
-from streamest.kernels.program import Op
+from streamest.kernels.program import Op, as_routine
+from streamest.kernels.runtime.memory import Floats, Routine
 from streamest.models.formulas.expressions import TIME, Expr, in_order, substitute, variable
 
 _WHOLE, _NANOS = variable("time", "whole"), variable("time", "nanos")
@@ -35,8 +36,8 @@ class Registers:
         self._places.update(zip(variables, range(first, len(self._initial)), strict=True))
         return first
 
-    def program(self, results: Iterable[tuple[int, Expr]]) -> np.ndarray:
-        """Code that writes each expression to its register. A constant is just left there."""
+    def program(self, results: Iterable[tuple[int, Expr]]) -> Routine[Floats]:
+        """A routine that writes each expression to its register. A constant is just left there."""
         varying = []
         for target, expression in results:
             if expression.value is not None:
@@ -58,7 +59,7 @@ class Registers:
         for target, expression in varying:
             if places[expression] != target:
                 code += [Op.COPY, target, places[expression], places[expression]]
-        return np.array([len(code) // 4, *code], np.int64)
+        return as_routine(code)
 
     def fresh(self) -> np.ndarray:
         """A new array of registers, with the constants in place."""

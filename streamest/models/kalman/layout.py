@@ -1,67 +1,119 @@
-"""Where each part of a key's state lies. Checkpoints store states in this layout."""
+"""The named parts of a Kalman filter's state."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.kernels import rows
+from streamest.kernels import calibration, rows, surprise
+from streamest.kernels.kalman import gate_plan, noise
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
-from streamest.kernels.kalman.plan import ESTIMATE, MEAN
-
-if TYPE_CHECKING:
-    from streamest.models.kalman.model import KalmanModel
-
-MAX_STATE_BYTES = 2**28
+from streamest.kernels.kalman.plan import MEAN, packed_size
+from streamest.models.kalman.description import Description
+from streamest.models.state import CLOCK, MAX_STATE_BYTES, Part, Ring, Schema, count
 
 
-class Layout:
-    def __init__(self, model: "KalmanModel") -> None:
-        given, count, readings = model.settings, len(model.states), len(model.readings)
+class StateLayout:
+    """A state is a clock, a track, what the key has learned, and its history, in that order."""
+
+    def __init__(self, model: Description) -> None:
+        self._model, given = model, model.settings
         self.size = size = _block_size(model)
-        self.blocks = count // size
-        self.homes = model.sensors.expected.slopes.pattern.argmax(axis=1) // size
-        self.unknowns_at = MEAN + count + self.blocks * size * (size + 1) // 2
+        self.blocks = len(model.states) // size
+        self.block_of_reading = model.sensors.expected.slopes.pattern.argmax(axis=1) // size
+        self.unknowns_at = MEAN + len(model.states) + self.blocks * packed_size(size)
         self.estimate_width = self.unknowns_at + self.blocks * (1 + size * size)
-        modes = len(given.modes or ())
-        self.estimates = 1 + modes
+        self.estimates = 1 + len(model.mode_names)
 
-        self.core_width = ESTIMATE + self.estimates * self.estimate_width
-        self.runs_at = self._part(readings if given.gate else 0)
-        self.anchor_at = self._part(ANCHOR_WIDTH if model.geographic else 0)
-        self.weights_at = self._part(modes)
-        self.scales_at = self._part(readings if given.adapt else 0)
+        lost_with_track, learned_noise = self._track(), self._learned_noise()
+        track = [*lost_with_track, *learned_noise]
+        self.learned_at = rows.HEADER + _width(lost_with_track)
+        self.track_width = rows.HEADER + _width(track)
+        core = [*CLOCK, *track, *self._memory()]
+        if given.gate:
+            core += [replace(it, name=f"rival.{it.name}", in_format_1=False) for it in track]
+        self.core_width = _width(core)
 
-        history = max(given.rewind, given.lag)
-        self.most_late = max(rows.MOST_LATE_ROWS, given.rewind)
-        self.kept = history and history + 1
-        entry = rows.COLUMNS + len(model.columns) + self.core_width
-        self.width = self.core_width + (self.kept and 1 + self.kept * entry)
-        if 8 * self.width > MAX_STATE_BYTES:
+        history, longest = list[Part | Ring](), max(given.rewind, given.lag)
+        if longest:
+            row = Part("row", rows.COLUMNS + len(model.columns), in_format_1=True)
+            history = [
+                count("history", in_format_1=True),
+                Ring("history", longest + 1, [row, *core]),
+            ]
+        labels = {
+            "states": model.states,
+            "readings": model.readings,
+            "modes": sorted(model.mode_names),
+        }
+        self.schema = Schema([*core, *history], labels)
+        if 8 * self.schema.width > MAX_STATE_BYTES:
             raise UserError(
-                f"One key's state would take {8 * self.width >> 20} MB, and the limit is "
+                f"One key's state would take {8 * self.schema.width >> 20} MB, and the limit is "
                 f"{MAX_STATE_BYTES >> 20} MB. Use fewer states or modes, or less `rewind` or `lag`."
             )
 
-    def _part(self, width: int) -> int:
-        self.core_width += width
-        return width and self.core_width - width
+    def _estimate(self, prefix: str) -> list[Part]:
+        parts = [
+            Part(f"{prefix}deviance", MEAN),
+            Part(f"{prefix}mean", len(self._model.states)),
+            Part(f"{prefix}factor", self.blocks * packed_size(self.size)),
+        ]
+        for block in range(self.blocks):
+            parts.append(count(f"{prefix}unknown_count.{block}", self.size))
+            parts.append(Part(f"{prefix}unknowns.{block}", self.size**2))
+        return parts
+
+    def _track(self) -> list[Part]:
+        model, gated = self._model, bool(self._model.settings.gate)
+        readings = len(model.readings)
+        first_released = [
+            Part("span"),
+            *self._estimate(""),
+            *(part for mode in model.mode_names for part in self._estimate(f"modes.{mode}.")),
+            Part("gate.runs", readings * gated),
+            Part("anchor", ANCHOR_WIDTH * model.geographic),
+            *(Part(f"modes.{mode}.log_probability") for mode in model.mode_names),
+        ]
+        return [
+            *(replace(part, in_format_1=True) for part in first_released),
+            Part("gate.confirmed", readings * gated, default=1.0),
+            Part("gate.lineage", (gate_plan.JUMPED + 2 * self.blocks) * gated),
+            Part("sensitivity", len(model.states) * model.settings.calibrate),
+        ]
+
+    def _learned_noise(self) -> list[Part]:
+        model = self._model
+        return [
+            Part("noise_scales", len(model.readings) * model.learns_noise, in_format_1=True),
+            Part("drift_scales", self.blocks * model.settings.calibrate),
+        ]
+
+    def _memory(self) -> list[Part]:
+        model, given, readings = self._model, self._model.settings, len(self._model.readings)
+        return [
+            Part("values", readings * calibration.VALUE_MEMORY * model.learns_noise),
+            Part("last_errors", readings * bool(given.adapt)),
+            Part("calibration", self.blocks * noise.GAIN_MEMORY * given.calibrate),
+            Part("widening", readings * bool(given.calibrate and given.interval)),
+            Part("gate.experience", readings * surprise.EXPERIENCE * bool(given.gate)),
+            Part("gate.doubt", (gate_plan.SUSPECTS + readings) * bool(given.gate)),
+        ]
 
 
-def _block_size(model: "KalmanModel") -> int:
+def _width(parts: list[Part]) -> int:
+    return sum(part.size for part in parts)
+
+
+def _block_size(model: Description) -> int:
     """The smallest size of equal runs of states that nothing couples to each other."""
-    count, motion = len(model.states), model.motions[0]
-    if (
-        model.nonlinear
-        or model.geographic
-        or model.settings.modes
-        or not model.sensors.R.is_diagonal
-    ):
-        return count
+    states, motion = len(model.states), model.motions[0]
+    if model.nonlinear or model.geographic or model.mode_names or not model.sensors.R.is_diagonal:
+        return states
     coupled = motion.step.slopes.pattern | motion.Q.pattern
     if model.prior:
         coupled |= model.prior[1] != 0
     seen = model.sensors.expected.slopes.pattern
     reading, state = np.nonzero(seen)
     a, b = np.concatenate([np.nonzero(coupled), (seen.argmax(axis=1)[reading], state)], axis=1)
-    return next(n for n in range(1, count + 1) if count % n == 0 and (a // n == b // n).all())
+    return next(n for n in range(1, states + 1) if states % n == 0 and (a // n == b // n).all())

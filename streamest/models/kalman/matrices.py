@@ -74,11 +74,11 @@ class Matrix:
             for i, row in enumerate(self.pattern)
         ]
 
-    def within_blocks(self, size: int, home: Callable[[int], int]) -> "Matrix":
+    def within_blocks(self, size: int, block_of: Callable[[int], int]) -> "Matrix":
         """Each row cut down to the `size` columns of its own block."""
         cut = Matrix(len(self.numbers), size)
         for i, row in enumerate(self.numbers):
-            cut.numbers[i] = row[home(i) * size : (home(i) + 1) * size]
+            cut.numbers[i] = row[block_of(i) * size : (block_of(i) + 1) * size]
         cut.formulas = {(i, j % size): entry for (i, j), entry in self.formulas.items()}
         return cut
 
@@ -109,7 +109,7 @@ class Functions:
         chosen = self.formulas if row is None else [self.formulas[row]]
         return set().union(*(formula.variables for formula in chosen))
 
-    def twins(self) -> np.ndarray:
+    def same_quantity_as(self) -> np.ndarray:
         """For each function, the first that differs from it by no more than an offset."""
         varying = defaultdict(set)
         for (i, j), entry in self.slopes.formulas.items():
@@ -120,15 +120,15 @@ class Functions:
         ]
         return np.array([first.setdefault(each, i) for i, each in enumerate(slopes)])
 
-    def curved(self, states: Sequence[str]) -> np.ndarray:
+    def is_nonlinear_in(self, states: Sequence[str]) -> np.ndarray:
         """[functions, states]: which states must be known before each can be linearised."""
-        curved = np.zeros(self.slopes.numbers.shape, np.int64)
+        depends = np.zeros(self.slopes.numbers.shape, np.int64)
         for i, formula in enumerate(self.formulas or ()):
             if not is_linear(formula, "state"):
                 # A step such as floor(x) has no slope to show what it depends on.
                 needs = self.slopes.variables(i) or formula.variables
-                curved[i] = [variable("state", name) in needs for name in states]
-        return curved
+                depends[i] = [variable("state", name) in needs for name in states]
+        return depends
 
 
 def read_matrix(

@@ -1,256 +1,221 @@
-"""Builds the plan that the Kalman kernels run: registers, code, scratch and routines."""
+"""Gives a Kalman filter the plan of each feature that its settings ask for."""
 
-from typing import TYPE_CHECKING, Any
+import functools
+import statistics
 
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.kernels import program, rows
+from streamest.kernels import drivers, rows
+from streamest.kernels.clock import ClockPlan
 from streamest.kernels.kalman import (
-    angles,
+    evidence,
+    forecast,
     gate,
+    gate_plan,
     geodesy,
     history,
     imm,
-    nonlinear,
-    recursion,
+    intervals,
+    noise,
     report,
-    smoother,
+    start,
     track,
 )
-from streamest.kernels.kalman.factor import transform_scratch
-from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
-from streamest.kernels.runtime.compiler import entry, routine
+from streamest.kernels.kalman.jumps import JumpPlan
+from streamest.kernels.kalman.plan import packed_size
+from streamest.kernels.kalman.sifting import SievePlan
+from streamest.kernels.kalman.smoother import SmootherPlan
+from streamest.kernels.runtime.memory import Floats, Routine
+from streamest.kernels.runtime.plans import entry
+from streamest.kernels.surprise import DEFAULT_JUMPS
 from streamest.models.formulas.expressions import DT
 from streamest.models.kalman.assembly import Assembly
-from streamest.models.kalman.motion import Motion
+from streamest.models.kalman.description import Description
+from streamest.models.kalman.layout import StateLayout
 
-if TYPE_CHECKING:
-    from streamest.models.kalman.model import KalmanModel
+METRES_PER_DEGREE = 111_000
 
 
-def full_plan(model: "KalmanModel") -> KalmanPlan:
-    """A plan with every option of the model."""
-    given, layout = model.settings, model.layout
-    if model.nonlinear and not model.prior and not model.self_starting:
-        raise UserError(
-            "The linear readings do not determine where this nonlinear filter starts. "
-            "Give kalman.x0 and kalman.P0."
+class Plans:
+    """A filter's plans. Until `add_features`, they have no gate, learning, history or extras."""
+
+    def __init__(self, model: Description, layout: StateLayout) -> None:
+        self.model, self.layout, self._at = model, layout, layout.schema.at
+        self._assembly = assembly = Assembly(model, layout)
+        self.modes = [assembly.filter_plan(k) for k in range(len(model.motions))]
+        self.filter = plan = assembly.filter_plan(None) if model.mode_names else self.modes[0]
+        self.reporter = report.ReportPlan(plan)
+        self._track, self.start = self._track_plan(), self._start_plan()
+        self._gate: gate_plan.GatePlan | None = None
+        self._reframe = Routine[Floats, Floats]()
+        if model.mode_names:
+            weights_at = self._at(f"modes.{model.mode_names[0]}.log_probability")
+            self._blend = imm.add_modes(plan, self.modes, weights_at, model.dwell)
+            plan.set(F=self.modes[-1].array("F"))
+        if model.geographic:
+            self._add_position()
+        if model.learns_noise:
+            self._noise = self._noise_plan()
+
+    def add_features(self, self_starting: bool) -> None:
+        given, reporter = self.model.settings, self.reporter
+        self.start.set(needs_prior=not self_starting)
+        if given.gate:
+            self._add_gate(given.gate)
+        if given.interval:
+            self.add_intervals(given.interval, learn=given.calibrate)
+        if self.model.mode_names:
+            reporter.add_columns(Routine(imm.write_probabilities, self._blend))
+        if self.model.learns_noise:
+            learn = noise.adapt if given.adapt else noise.calibrate
+            self._track.set(learn_noise=Routine(learn, self._noise))
+        if given.adapt:
+            reporter.add_columns(Routine(noise.write_scales, self._noise))
+        if given.forecast:
+            own, ahead = self.forecaster()
+            ahead.reporter.set(describe=report.describe)
+            reporter.add_columns(Routine(forecast.write_forecast, own))
+        if given.rewind or given.lag:
+            past = history.add_history(reporter, self.layout.core_width, given.rewind, given.lag)
+            if given.lag:
+                past.set(smoother=self.smoother())
+                reporter.set(describe=report.describe)
+                reporter.add_columns(Routine(history.write_lagged, past))
+
+    def smoother(self) -> SmootherPlan:
+        model = self.model
+        if model.mode_names:
+            raise UserError("A filter with `modes` cannot be smoothed.")
+        only_by_dt = model.motions[0].varies_by() <= {DT} and not model.motions[0].step.formulas
+        own = SmootherPlan(self.filter, only_by_dt)
+        own.set(reframe=self._reframe)
+        if self._gate:
+            own.set(choose=Routine(evidence.choose, self._gate))
+            own.set(jumped_at=self._at("gate.lineage") + gate_plan.JUMPED)
+        return own
+
+    def forecaster(self) -> tuple[forecast.ForecastPlan, "Plans"]:
+        """A plan that looks ahead, and the second filter that it does so on."""
+        ahead, width = Plans(self.model, self.layout), self.layout.core_width
+        own = forecast.ForecastPlan(filter=self.filter, ahead=ahead.reporter, core_width=width)
+        own.set(horizon=self.model.horizon, widen=self.reporter.widen)
+        own.scratch(future=width)
+        return own, ahead
+
+    def add_intervals(self, coverage: float, learn: bool = False) -> None:
+        blocks, plan = self.layout.block_of_reading, self.filter
+        own = intervals.IntervalPlan(plan, coverage=coverage, values_at=self._at("values"))
+        own.set(quantile=statistics.NormalDist().inv_cdf((1 + coverage) / 2))
+        own.set(is_alone=(np.bincount(blocks)[blocks] == 1).astype(np.int64))
+        own.set(widening_at=self._at("widening"), fixes_in_degrees=self.reporter.fixes_in_degrees)
+        plan.set(foresee=Routine(intervals.foresee, own))
+        plan.set(note_forecast=Routine(intervals.note_forecast, own))
+        self.reporter.set(write_intervals=Routine(intervals.write_intervals, own))
+        if learn:
+            self._track.set(learn_coverage=Routine(intervals.learn_coverage, own))
+
+    def _track_plan(self) -> track.TrackPlan:
+        model, varies_by = self.model, self.model.motions[0].varies_by()
+        places = {name: rows.COLUMNS + i for i, name in enumerate(model.columns)}
+        own = track.TrackPlan(self.filter, [(places[name], i) for name, i in model.needs])
+        sensors_vary = model.sensors.expected.slopes.formulas or model.sensors.R.formulas
+        special = model.nonlinear or model.geographic or model.mode_names or model.learns_noise
+        own.set(invariant=varies_by <= {DT} and not sensors_vary and not special)
+        own.set(fixed_motion=not varies_by)
+        self.filter.set(step=Routine(track.step, own), step_late=Routine(track.step_late, own))
+        return own
+
+    def _start_plan(self) -> start.StartPlan:
+        model, plan = self.model, self.filter
+        own = start.StartPlan(filter=plan, learned_at=self.layout.learned_at, needs_prior=True)
+        if model.prior:
+            own.set(has_prior=True, x0=model.prior[0].copy(), P0=self._squares(model.prior[1]))
+        kept = model.coefficients()
+        if model.time is not None and kept.any() and not model.nonlinear:
+            keeper = start.CoefficientPlan(filter=plan, kept=self._squares(np.diag(kept * 1.0)))
+            keeper.scratch(no_noise=packed_size(plan.size))
+            own.set(keep_coefficients=Routine(start.keep_coefficients, keeper))
+        plan.set(begin=Routine(start.begin, own))
+        return own
+
+    def _squares(self, matrix: np.ndarray) -> np.ndarray:
+        size = self.layout.size
+        return np.array([matrix[i : i + size, i : i + size] for i in range(0, len(matrix), size)])
+
+    def _add_position(self) -> None:
+        model = self.model
+        north, east = model.axes[:2]
+        pairs = zip(east.states, north.states, strict=True)
+        bearings = [model.states.index(name) for pair in pairs for name in pair]
+        own = geodesy.add_position(self.filter, self._at("anchor"), model.fixes, bearings)
+        self.reporter.set(fixes_in_degrees=Routine(geodesy.fixes_in_degrees, own))
+        self._reframe = Routine(geodesy.reframe, own)
+
+    def _noise_plan(self) -> noise.NoisePlan:
+        model, plan, blocks, at = self.model, self.filter, self.layout.block_of_reading, self._at
+        own = noise.NoisePlan(filter=plan, scales=self._assembly.scales)
+        own.set(given_R=self._assembly.given_R, rate=1 / (model.settings.adapt or np.inf))
+        own.set(
+            units=np.array(
+                [METRES_PER_DEGREE**2 if it.fix else 1.0 for it in model.measured], float
+            )
         )
-    plan = core_plan(model)
-    plan.set(self_starting=model.self_starting)
-    if given.gate:
-        plan.set(**_gate_fields(model, given.gate))
-    if layout.kept:
-        plan.set(advance=plan.step, step=routine(history.step))
-    if given.lag:
-        allow_smoothing(model, plan)
-        plan.set(smooth_lagged=routine(history.smooth_lagged))
-    if given.forecast:
-        allow_forecasts(model, plan)
-    if model.extra_names(rows.STATE):
-        plan.set(report_extras=routine(report.report_extras))
-    return plan
+        own.set(scales_at=at("noise_scales"), drift_scales_at=at("drift_scales"))
+        own.set(sensitivity_at=at("sensitivity"), values_at=at("values"))
+        own.set(memory_at=at("last_errors") or at("calibration"))
+        own.set(by_block=np.argsort(blocks, kind="stable"))
+        own.set(block_starts=np.searchsorted(np.sort(blocks), np.arange(plan.blocks + 1)))
+        own.set(tunes_gain=not model.mode_names and bool(model.motions[0].Q.pattern.any()))
+        own.set(drift_power=2.0 if plan.size == 1 else 3.0)
+        own.scratch(moved=plan.size)
+        plan.set(use_learned_noise=Routine(noise.use_learned_noise, own))
+        return own
 
-
-def allow_smoothing(model: "KalmanModel", plan: KalmanPlan) -> None:
-    if model.settings.modes:
-        raise UserError("A filter with `modes` cannot be smoothed.")
-    plan.set(smooth_back=routine(smoother.smoother(_unrolled(model))))
-    plan.set(whitened=np.zeros(2 * model.layout.size**2), whitened_dt=np.nan)
-    if model.geographic:
-        plan.set(reframe=routine(geodesy.reframe))
-
-
-def allow_forecasts(model: "KalmanModel", plan: KalmanPlan) -> KalmanPlan:
-    """Give `plan` another on which to look ahead without disturbing it, and return that."""
-    ahead = core_plan(model)
-    ahead.set(state=np.zeros(model.layout.core_width))
-    plan.link("ahead", ahead)
-    return ahead
-
-
-def core_plan(model: "KalmanModel") -> KalmanPlan:
-    """A plan without gate, history or extra columns."""
-    assembly = Assembly(model)
-    shared = _shared_fields(model, assembly) | _sensor_fields(model, assembly)
-    plans = [
-        KalmanPlan(**(shared | _motion_fields(model, motion, assembly.motions[k])))
-        for k, motion in enumerate(model.motions)
-    ]
-    if len(plans) == 1:
-        return plans[0]
-    blend = KalmanPlan(**shared)
-    blend.link("modes", plans)
-    blend.set(
-        prepare_motion=routine(imm.prepare_modes),
-        predict=routine(imm.predict_modes),
-        update=routine(imm.update_modes),
-    )
-    return blend
-
-
-def starts(model: "KalmanModel") -> bool:
-    """Whether a few rows of arbitrary values leave a filter without a prior knowing its state."""
-    plan, layout = core_plan(model), model.layout
-    state, row, random = np.zeros(layout.core_width), plan.array("row"), np.random.default_rng(0)
-    plan.set(state=state, has_prior=False)
-    unknowns = state[ESTIMATE + layout.unknowns_at : ESTIMATE + layout.estimate_width]
-    for _ in range(2 * layout.size + 2):
-        row[rows.TIME] += random.uniform(0.5, 1)
-        row[rows.COLUMNS : rows.COLUMNS + len(model.columns)] = random.uniform(
-            0.5, 1, len(model.columns)
+    def _add_gate(self, quantile: float) -> None:
+        model, plan, given, at = self.model, self.filter, self.model.settings, self._at
+        widths = [1 + each.fix for each in model.measured]
+        self._gate = own = gate_plan.GatePlan(
+            plan,
+            sieve=SievePlan(plan, _limits(quantile, plan.readings).copy(), widths),
+            jumper=JumpPlan(plan, may_jump=model.may_jump() * 1.0),
+            open_doubt=gate.open_doubt,
+            weigh=evidence.weigh,
+            reframe=self._reframe,
+            jumps=DEFAULT_JUMPS if given.jumps is None else given.jumps,
+            reset_after=given.reset_after,
+            has_prior=bool(model.prior),
+            same_quantity_as=model.sensors.expected.same_quantity_as(),
+            runs_at=at("gate.runs"),
+            confirmed_at=at("gate.confirmed"),
+            lineage_at=at("gate.lineage"),
+            experience_at=at("gate.experience"),
+            doubt_at=at("gate.doubt"),
+            rival_at=at("rival.span"),
         )
-        status = entry(rows.step_one)(plan.address)
-        if status == rows.OK and not unknowns[:: 1 + layout.size**2].any():
-            return True
-    return False
+        self._track.set(gate=Routine(gate.gate, own))
+        self.reporter.set(widen=Routine(evidence.widen, own))
 
 
-def _unrolled(model: "KalmanModel") -> int:
-    return model.layout.size if model.layout.size <= recursion.LARGEST_UNROLLED else 0
-
-
-def _shared_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
-    given, layout = model.settings, model.layout
-    n, m, size = len(model.states), len(model.readings), layout.size
-    places = {name: rows.COLUMNS + i for i, name in enumerate(model.columns)}
-    required = [number for name, reading in model.needs for number in (places[name], reading)]
-    scratch = {
-        "moved": n,
-        "expected": m,
-        "residuals": m,
-        "innovations": m,
-        "variances": m,
-        "gains": m * size,
-        "before": layout.core_width,
-        "carried": layout.core_width + len(model.columns),
-        "fixed_point": layout.unknowns_at,
-        "work": max(transform_scratch(size), (size + 1 + m) * m),
-        "spare": 2 * (size + 1) * size + layout.estimates * (2 + layout.estimate_width),
-    }
-    fields: dict[str, Any] = {name: np.zeros(length) for name, length in scratch.items()}
-    fields |= {name: value for name, value in vars(layout).items() if name != "runs_at"}
-    if model.prior:
-        x0, P0 = model.prior
-        squares = [P0[i : i + size, i : i + size] for i in range(0, n, size)]
-        fields |= {"has_prior": True, "x0": x0.copy(), "P0": np.array(squares)}
-    return (
-        fields
-        | assembly.shared
-        | {
-            "columns": len(model.columns),
-            "timed": model.time is not None,
-            "states": n,
-            "readings": m,
-            "required": np.array([len(model.needs), *required]),
-            "reset_after": given.reset_after,
-            "adapt_rate": 1 / given.adapt if given.adapt else 0.0,
-            "dwell": given.dwell or 0.0,
-            "rewind": given.rewind,
-            "lag": given.lag,
-            "horizon": given.forecast,
-            "factored_dt": np.nan,
-            "steady_dt": np.nan,
-            "step": routine(track.step),
-            "report": routine(report.reporter(_unrolled(model))),
-            "evaluate": routine(program.evaluate),
-            "begin": routine(track.begin),
-            "prepare_motion": routine(track.prepare_motion),
-            "predict": routine(recursion.predictor(_unrolled(model))),
-            "update": routine(recursion.updater(_unrolled(model))),
-            "move_unknowns": routine(recursion.move_unknowns),
-            "observe_rare": routine(recursion.observe_rare),
-        }
-    )
-
-
-def _sensor_fields(model: "KalmanModel", assembly: Assembly) -> dict[str, Any]:
-    expected, R = model.sensors.expected, model.sensors.R
-    n, m = len(model.states), len(model.readings)
-    unscented = expected.formulas and model.settings.method == "ukf"
-    periods = [each.period for each in model.measured]
-    fields = assembly.sensors | {"periods": np.array(periods + [0.0] * n)}
-    if any(periods):
-        fields["wrap_residuals"] = routine(angles.wrap_residuals)
-    if any(periods) or model.settings.gate:
-        fields["twins"] = expected.twins()
-    fields["R"] = np.zeros(m * m) if unscented else fields["given_R"]
-    if expected.formulas:
-        fields["H"] = np.zeros(m * n)
-        linearise = nonlinear.unscent_sensors if unscented else nonlinear.extend_sensors
-        fields["linearise_sensors"] = routine(linearise)
-    if fields["sensor_code"][0]:
-        fields["prepare_sensors"] = routine(track.prepare_sensors)
-        fields["slopes_vary"] = not expected.formulas and bool(expected.variables())
-        fields["correlation_varies"] = bool(R.formulas) and not R.is_diagonal
-    fields["rows"] = fields["H"]
-    if unscented or not R.is_diagonal:
-        fields["decorrelate"] = routine(recursion.decorrelate)
-        fields["rows"], fields["sensor_factor"] = np.zeros(m * n), np.zeros(m * (m + 1) // 2)
-    fields["observed"] = assembly.shared["readings_in_row"]
-    if model.nonlinear:
-        fields["curved"] = np.vstack([expected.curved(model.states), np.zeros(n, np.int64)])
-    return fields | (_position_fields(model) if model.geographic else {})
-
-
-def _gate_fields(model: "KalmanModel", quantile: float) -> dict[str, Any]:
+@functools.cache
+def _limits(quantile: float, readings: int) -> np.ndarray:
+    """The chi-square quantile for each number of degrees of freedom."""
     from scipy.special import chdtri  # slow to import, and needed only here
 
-    count = len(model.readings)
-    return {
-        "gate": routine(gate.gate),
-        "runs_at": model.layout.runs_at,
-        "limits": np.array([np.inf, *chdtri(np.arange(1, count + 1), 1 - quantile)]),
-        "widths": np.array([1 + each.fix for each in model.measured]),
-        "predicted": np.zeros(model.layout.core_width),
-        "offered": np.zeros(count),
-        "aside": np.zeros(count),
-    }
+    return np.array([np.inf, *chdtri(np.arange(1, readings + 1), 1 - quantile)])
 
 
-def _position_fields(model: "KalmanModel") -> dict[str, Any]:
-    fixes = [i for i, each in enumerate(model.measured) if each.fix][::2]
-    north, east = model.axes[:2]
-    pairs = zip(east.states, north.states, strict=True)
-    bearings = [model.states.index(name) for pair in pairs for name in pair]
-    return {
-        "observed": np.zeros(len(model.readings)),
-        "origin": np.zeros(2 * geodesy.ANCHOR_WIDTH),
-        "fixes": np.array([len(fixes), *fixes]),
-        "bearings": np.array([len(north.states), *bearings]),
-        "locate": routine(geodesy.locate),
-        "recentre": routine(geodesy.recentre),
-        "in_degrees": routine(geodesy.in_degrees),
-    }
-
-
-def _motion_fields(model: "KalmanModel", motion: Motion, fields: dict[str, Any]) -> dict[str, Any]:
-    layout, step, n = model.layout, motion.step, len(model.states)
-    varies_by = motion.Q.variables() | (set() if step.formulas else step.slopes.variables())
-    fields |= {
-        "timed_only": varies_by <= {DT},
-        "fixed_motion": not varies_by,
-        "noise_factor": np.zeros(layout.blocks * layout.size * (layout.size + 1) // 2),
-    }
-    if step.formulas:
-        unscented = model.settings.method == "ukf"
-        linearise = nonlinear.unscent_motion if unscented else nonlinear.extend_motion
-        curved = [
-            model.sensors.expected.curved(model.states),
-            step.curved(model.states).max(axis=0),
-        ]
-        return fields | {
-            "F": np.zeros(n * n),
-            "Q": np.zeros(n * n),
-            "curved": np.vstack(curved),
-            "linearise_motion": routine(linearise),
-        }
-    identity = not varies_by and np.array_equal(step.slopes.numbers, np.eye(n))
-    sensors, given = model.sensors, model.settings
-    sensors_vary = sensors.expected.slopes.formulas or sensors.R.formulas or given.adapt
-    special = model.nonlinear or model.geographic or given.modes
-    return fields | {
-        "static": identity and not motion.Q.numbers.any(),
-        "invariant": varies_by <= {DT} and not sensors_vary and not special,
-    }
+def starts_without_prior(plans: Plans) -> bool:
+    """Whether a few rows of arbitrary values leave a filter without a prior knowing its state."""
+    plan, schema, random = plans.filter, plans.layout.schema, np.random.default_rng(0)
+    plans.start.set(has_prior=False)
+    state, row = np.zeros(schema.width), plan.array("row")
+    clock = ClockPlan(plan, None, restarts=False)
+    step = entry(drivers.step_one, drivers.BatchPlan(clock=clock, states=state))
+    counts = [schema.at(f"unknown_count.{block}") for block in range(plan.blocks)]
+    for _ in range(2 * plan.size + 2):
+        row[rows.TIME] += random.uniform(0.5, 1)
+        row[rows.COLUMNS : rows.COLUMNS + plan.columns] = random.uniform(0.5, 1, plan.columns)
+        if step() == rows.OK and not state[counts].any():
+            return True
+    return False

@@ -1,6 +1,7 @@
 """The keys of `[kalman]`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from msgspec import Meta, Struct
 
 from streamest.errors import UserError
 from streamest.settings import read_settings
+from streamest_connectors.parsing.spans import span_seconds
 
 MAX_STATES = 1000
 MAX_READINGS = 1000
@@ -24,7 +26,7 @@ History = Annotated[int, Meta(ge=0, le=MAX_HISTORY)]
 class Dynamics(Struct, kw_only=True, frozen=True):
     """The keys that a mode may set for itself."""
 
-    motion: Literal["level", "constant_velocity", "constant_acceleration"] | None = None
+    motion: str | None = None
     drift: Entry | dict[str, Entry] | None = None
     F: Array = None
     next: dict[str, Entry] | None = None
@@ -47,10 +49,13 @@ class KalmanSettings(Dynamics, kw_only=True, frozen=True):
     reset_after: Annotated[int, Meta(ge=2, le=10**9)] = 5
     rewind: History = 0
     lag: History = 0
-    forecast: Annotated[float, Meta(ge=0, le=1e300)] = 0.0
+    forecast: Annotated[float, Meta(ge=0, le=1e300)] | str = 0.0
     adapt: Annotated[float, Meta(ge=2, le=1e300)] | None = None
     modes: dict[str, dict[str, Any]] | None = None
-    dwell: Annotated[float, Meta(gt=0, le=1e300)] | None = None
+    dwell: Annotated[float, Meta(gt=0, le=1e300)] | str | None = None
+    jumps: Annotated[float, Meta(ge=0, le=1)] | None = None
+    calibrate: bool = False
+    interval: Annotated[float, Meta(gt=0, lt=1)] | None = None
 
 
 class Measurement(Struct, frozen=True):
@@ -67,6 +72,8 @@ def plain(value: Any, depth: int = 8) -> Any:
     """Settings from Python, with arrays and tuples as the lists that a job would hold."""
     if depth == 0:
         raise UserError("The settings of the filter are nested too deeply.")
+    if isinstance(value, timedelta | np.timedelta64):
+        return span_seconds(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Mapping):

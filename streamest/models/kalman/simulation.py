@@ -1,35 +1,39 @@
 """Draws tracks and readings from a Kalman model."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from streamest.errors import UserError
-from streamest.kernels import rows
+from streamest.kernels.drivers import BatchPlan
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
-from streamest.kernels.kalman.plan import ESTIMATE, MEAN
-from streamest.kernels.kalman.simulate import draw_rows
-from streamest.kernels.runtime.compiler import entry
-from streamest.models.kalman.planning import core_plan
+from streamest.kernels.kalman.plan import counted, packed_size
+from streamest.kernels.kalman.simulate import SimulationPlan, draw_rows
+from streamest.kernels.runtime.plans import entry
+from streamest.models.kalman.planning import Plans
 from streamest.models.model import Simulator
-
-if TYPE_CHECKING:
-    from streamest.models.kalman.model import KalmanModel
 
 _MEAN_ROWS_IN_A_MODE = 20
 
 
-def simulator(model: "KalmanModel", random: np.random.Generator, keys: int) -> Simulator:
+def simulator(
+    plans: Plans,
+    random: np.random.Generator,
+    keys: int,
+    rejection: Callable[[int, Mapping[str, float]], str],
+) -> Simulator:
     """Tracks start from the prior, or from zero. Inputs are normal, noise columns 0.5 to 2."""
-    model = model.replace(method="ekf", adapt=None)
-    layout, plan, given = model.layout, core_plan(model), model.settings
-    states, modes = np.zeros((keys, layout.core_width)), np.zeros(keys, np.int64)
+    model, schema, readings = plans.model, plans.layout.schema, len(plans.model.readings)
+    own = SimulationPlan(filter=plans.filter, modes=plans.modes, fixes=counted(model.fixes))
+    own.set(periods=np.array([each.period for each in model.measured]))
+    own.scratch(sensor_factor=packed_size(readings), readings=readings, truth=len(model.states))
+    states, modes = np.zeros((keys, plans.layout.track_width)), np.zeros(keys, np.int64)
     if model.prior:
         means = random.multivariate_normal(*model.prior, keys, check_valid="ignore")
-        states[:, ESTIMATE + MEAN : ESTIMATE + MEAN + len(model.states)] = means
+        states[:, schema["mean"]] = means
     if model.geographic:
         anchors = random.uniform((-60, -180, 1), (60, 180, 1), (keys, ANCHOR_WIDTH))
-        states[:, layout.anchor_at : layout.anchor_at + ANCHOR_WIDTH] = anchors
+        states[:, schema["anchor"]] = anchors
     names = [*model.readings, *(f"{state}_true" for state in model.states)]
     last_time = 0.0
 
@@ -45,21 +49,17 @@ def simulator(model: "KalmanModel", random: np.random.Generator, keys: int) -> S
         path = np.zeros(shape, np.int64)
         if count > 1:
             spans = np.diff(times, prepend=last_time)[:, None]
-            chance = -np.expm1(-spans / given.dwell) if given.dwell else 1 / _MEAN_ROWS_IN_A_MODE
+            chance = -np.expm1(-spans / model.dwell) if model.dwell else 1 / _MEAN_ROWS_IN_A_MODE
             jumps = (random.random(shape) < chance) * random.integers(1, count, shape)
             path = (modes + jumps.cumsum(axis=0)) % count
         last_time, modes = times[-1], path[-1].copy()
         clock, table = np.repeat(times, keys), random.standard_normal((len(names), *shape))
-        batch = rows.BatchPlan(
-            rows=clock.size,
-            keys=keys,
-            inputs=np.array([clock.ctypes.data, 0, *(c.ctypes.data for c in columns.values())]),
-            states=states,
-            statuses=path,
-            table=table,
-        )
-        if status := entry(draw_rows)(plan.address, batch.address):
-            reason = model.rejection(status, dict.fromkeys(model.inputs, 0.0))
+        batch = BatchPlan(rows=clock.size, states=states, stride=states.shape[1], table=table)
+        batch.set(time_parts=1, times=[clock], inputs=list(columns.values()))
+        batch.set(slots=np.tile(np.arange(keys), len(times)))
+        own.set(mode_of_row=path)
+        if status := entry(draw_rows, own, batch)():
+            reason = rejection(status, dict.fromkeys(model.inputs, 0.0))
             raise UserError(f"Cannot simulate a row from random inputs: {reason}.")
         return columns | dict(zip(names, table, strict=True))
 

@@ -17,8 +17,7 @@ from streamest.pipeline.rows import OutputRows
 from streamest.pipeline.sinks.base import Output, Sink, SinkRequest, commit
 from streamest.pipeline.sinks.encoding import encode_messages, encode_rejects
 from streamest.pipeline.state.progress import Checkpoint, Stored
-from streamest.pipeline.state.records import Head, from_records, to_records
-from streamest.pipeline.state.snapshots import DamagedState, unseal
+from streamest.pipeline.state.records import from_records, to_records
 from streamest_connectors.base import Outage, Reassigned
 from streamest_connectors.batch import Position, Request
 from streamest_connectors.kafka.client import (
@@ -107,12 +106,7 @@ class TopicOutput(Output):
 
 
 def _stored(number: int, records: Mapping[bytes, bytes], topic: str) -> Stored | None:
-    identity, columns = {}, []
-    with contextlib.suppress(DamagedState):  # which `from_records` explains
-        head = unseal(records.get(b"head", b""), Head)
-        identity, columns = head.identity, head.columns
-    part = from_records(number, records, identity, topic)
-    return part and Stored(identity, columns, f"the topic {topic!r}", [part])
+    return from_records(number, records, f"the topic {topic!r}")
 
 
 class _KafkaSink(Sink):

@@ -1,21 +1,14 @@
-"""A partition's state as the records of a compacted topic: one for each key, and a head."""
+"""A partition's state as records: one for each key, and a head."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from streamest.errors import UserError
-from streamest.pipeline.state.progress import Progress, check_identity
-from streamest.pipeline.state.snapshots import (
-    DamagedState,
-    build_snapshot,
-    seal,
-    state_bytes,
-    unseal,
-)
+from streamest.models.state import DamagedState, Layout
+from streamest.pipeline.state.progress import Progress, Stored
+from streamest.pipeline.state.snapshots import as_bytes, build_snapshot, seal, unseal
 from streamest_connectors.batch import Position
-from streamest_connectors.kafka.client import Record
 
 _HEAD = b"head"
 _KEY = b"key:"
@@ -25,41 +18,46 @@ class Head(msgspec.Struct):
     identity: dict[str, str]
     columns: list[str]  # those of the input that the job reads
     position: Position
-    header: bytes
     width: int
+    header: dict[str, float] | bytes
+    layout: Layout | None = None
 
 
-def to_records(part: Progress, identity: dict[str, str], columns: list[str]) -> Iterator[Record]:
+def to_records(
+    part: Progress, identity: dict[str, str], columns: list[str]
+) -> Iterator[tuple[int, bytes, bytes | None]]:
+    """A key's record is its state, and then its record of doubt if it has one."""
     number, position, snapshot = part
     for key in snapshot.removed.to_list():
         yield number, _KEY + key.encode(), None
-    states, width = state_bytes(snapshot).tobytes(), snapshot.states.shape[1]
-    for row, key in enumerate(snapshot.keys.to_list()):
-        yield number, _KEY + key.encode(), states[8 * width * row : 8 * width * (row + 1)]
-    yield number, _HEAD, bytes(seal(Head(identity, columns, position, snapshot.header, width)))
+    stored = snapshot.stored
+    states, width, doubts = (
+        bytes(as_bytes(stored.states)),
+        stored.states.shape[1],
+        iter(stored.doubts),
+    )
+    pairs = zip(snapshot.keys.to_list(), stored.in_doubt.tolist(), strict=True)
+    for row, (key, in_doubt) in enumerate(pairs):
+        state = states[8 * width * row : 8 * width * (row + 1)]
+        yield number, _KEY + key.encode(), state + as_bytes(next(doubts)) if in_doubt else state
+    head = Head(identity, columns, position, width, snapshot.header, stored.layout)
+    yield number, _HEAD, bytes(seal(head))
 
 
-def stored_columns(partitions: Iterable[Mapping[bytes, bytes]]) -> list[str]:
-    for records in partitions:
-        with contextlib.suppress(DamagedState):  # which `from_records` explains
-            return unseal(records.get(_HEAD, b""), Head).columns
-    return []
-
-
-def from_records(
-    number: int, records: Mapping[bytes, bytes], identity: dict[str, str], topic: str
-) -> Progress | None:
-    states = {key[len(_KEY) :]: value for key, value in records.items() if key.startswith(_KEY)}
-    if not states and _HEAD not in records:
+def from_records(number: int, records: Mapping[bytes, bytes], place: str) -> Stored | None:
+    """`place` says where the records are, such as "the topic 'a.state'"."""
+    values = {key[len(_KEY) :]: value for key, value in records.items() if key.startswith(_KEY)}
+    if not values and _HEAD not in records:
         return None
     try:
         head = unseal(records.get(_HEAD, b""), Head)
-        check_identity(head.identity, identity, f"the topic {topic!r}")
-        keys = [key.decode(errors="replace") for key in states]
-        snapshot = build_snapshot(head.header, keys, head.width, b"".join(states.values()), [])
+        keys, size = [key.decode(errors="replace") for key in values], 8 * head.width
+        states = b"".join(value[:size] for value in values.values())
+        doubts = b"".join(value[size:] for value in values.values())
+        snapshot = build_snapshot(head.header, keys, [], head.width, head.layout, states, doubts)
     except DamagedState as error:
         raise UserError(
-            f"Partition {number} of the state topic {topic!r} cannot be used, because {error}. "
+            f"Partition {number} of the state in {place} cannot be used, because {error}. "
             "Use --restart to start afresh."
         ) from error
-    return Progress(number, head.position, snapshot)
+    return Stored(head.identity, head.columns, place, [Progress(number, head.position, snapshot)])

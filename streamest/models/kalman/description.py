@@ -1,0 +1,188 @@
+"""What a `[kalman]` table says, checked: the names of its states, and its matrices."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from streamest.errors import UserError
+from streamest.models.formulas.expressions import DT, ONE, Expr, constant, variable
+from streamest.models.formulas.parser import Scope
+from streamest.models.kalman.matrices import read_covariance, read_vector
+from streamest.models.kalman.motions.base import Axis, position_axes, quantity_axis
+from streamest.models.kalman.motions.reading import named_motion, read_motion
+from streamest.models.kalman.sensors import list_readings, measured_quantities, read_sensors
+from streamest.models.kalman.settings import (
+    MAX_HISTORY,
+    MAX_MODES,
+    MAX_READINGS,
+    MAX_STATES,
+    Dynamics,
+    KalmanSettings,
+)
+from streamest.settings import read_settings
+from streamest_connectors.parsing.spans import span_seconds
+
+
+class Description:
+    def __init__(
+        self, settings: KalmanSettings, time: str | None, known: Sequence[str] | None
+    ) -> None:
+        self.settings, self.time = settings, time
+        self.known = None if known is None else tuple(known)
+        self.learns_noise = bool(settings.adapt or settings.calibrate)
+        self.horizon = self._span(settings.forecast, "forecast")
+        self.dwell = self._span(settings.dwell or 0.0, "dwell")
+        self.measured = list_readings(settings.measure)
+        self.readings = tuple(each.column for each in self.measured)
+        self.geographic = any(each.fix for each in self.measured)
+        _check_names(self.readings, "readings", MAX_READINGS)
+        self.fixes = [i for i, each in enumerate(self.measured) if each.fix][::2]  # latitudes
+        modes, self.mode_names = _read_modes(settings), list(settings.modes or ())
+        self.axes = self._axes(modes)
+        self.states = self._state_names()
+        _check_names(self.states, "states", MAX_STATES)
+
+        scope = self._scope(settings)
+        self.motions = [
+            read_motion(mode, self.axes, self.states, self._scope(mode), where)
+            for where, mode in modes.items()
+        ]
+        self.sensors = read_sensors(settings, self.measured, self.states, scope)
+        self.prior = self._read_prior(scope)
+        self._find_columns()
+        self._check_options()
+
+    @property
+    def nonlinear(self) -> bool:
+        steps = [motion.step for motion in self.motions]
+        return any(each.formulas for each in [self.sensors.expected, *steps])
+
+    def coefficients(self) -> np.ndarray:
+        """Which states do not depend on the clock: constants, and the slopes of a regression."""
+        F, H = self.motions[0].step.slopes, self.sensors.expected.slopes
+        stays = (F.pattern == np.eye(len(self.states))).all(axis=1) & (F.numbers.diagonal() == 1)
+        drifts = np.any([motion.Q.pattern.diagonal() for motion in self.motions], axis=0)
+        weighs_a_column = np.zeros(len(self.states), bool)
+        for (_, state), entry in H.formulas.items():
+            weighs_a_column[state] |= bool(entry.names("column"))
+        return np.asarray(stays & (weighs_a_column | (~drifts & (not self.axes))))
+
+    def may_jump(self) -> np.ndarray:
+        """Which states a real change is put down to."""
+        return ~self.coefficients()
+
+    def _span(self, given: float | str, key: str) -> float:
+        if isinstance(given, str) and self.time is None:
+            raise UserError(f"kalman.{key} is a span of time, which needs `time`.")
+        return span_seconds(given, f"kalman.{key}")
+
+    def _axes(self, modes: dict[str, Dynamics]) -> list[Axis]:
+        given, named = self.settings, [named_motion(mode, where) for where, mode in modes.items()]
+        if not any(named):
+            if self.geographic or given.quantities:
+                raise UserError("A position, or kalman.quantities, needs a named `motion`.")
+            return []
+        if given.states is not None:
+            raise UserError("A named motion names its own states. List `quantities`, not `states`.")
+        largest = max(filter(None, named), key=lambda motion: len(motion.suffixes))
+        fixes = [each.entry for each in self.measured if each.fix]
+        quantities = given.quantities or measured_quantities(self.measured)
+        if not quantities and not fixes:
+            raise UserError("kalman.quantities is required, since no measurement names one.")
+        axes = [quantity_axis(name, largest) for name in quantities]
+        return [*position_axes(fixes[0], largest), *axes] if fixes else axes
+
+    def _state_names(self) -> tuple[str, ...]:
+        if not self.axes:
+            if self.settings.states is None:
+                raise UserError("[kalman] needs a `motion`, or else `states` with `F` or `next`.")
+            return tuple(self.settings.states)
+        if not self.geographic:
+            return tuple(name for axis in self.axes for name in axis.states)
+        north, east, *others = self.axes
+        rates = (
+            name for pair in zip(east.states[1:], north.states[1:], strict=True) for name in pair
+        )
+        return ("lat", "lon", *rates, *(name for axis in others for name in axis.states))
+
+    def _scope(self, dynamics: Dynamics) -> Scope:
+        # Inside the filter, lat and lon are metres from a moving anchor: no use to a formula.
+        names = {name: variable("state", name) for name in self.states[2 * self.geographic :]}
+        parameters = dynamics.parameters or {}
+        _check_names([*self.states, *parameters, "dt"], "states and parameters", 10**6)
+        names |= {name: constant(value) for name, value in parameters.items()}
+        return Scope(self.time, self.known, names | {"dt": ONE if self.time is None else DT})
+
+    def _read_prior(self, scope: Scope) -> tuple[np.ndarray, np.ndarray] | None:
+        given = self.settings
+        if given.x0 is None and given.P0 is None:
+            return None
+        if given.x0 is None or given.P0 is None:
+            raise UserError("kalman.x0 and kalman.P0 go together. Give both, or neither.")
+        if self.geographic:
+            raise UserError("A position starts from its first fix. Remove kalman.x0 and kalman.P0.")
+        x0 = read_vector(given.x0, self.states, scope, "kalman.x0")
+        P0 = read_covariance(given.P0, self.states, scope, "kalman.P0")
+        if x0.formulas or P0.formulas:
+            raise UserError("kalman.x0 and kalman.P0 come before any row, so must be numbers.")
+        return x0.numbers[:, 0], P0.numbers
+
+    def _find_columns(self) -> None:
+        """`needs` pairs each input with the reading that needs it, or with -1 for the motion."""
+        driving = set().union(*(motion.variables() for motion in self.motions))
+        self.needs = [(name, -1) for name in _columns(driving)]
+        for i in range(len(self.readings)):
+            self.needs += [(name, i) for name in _columns(self.sensors.expected.variables(i))]
+        self.inputs = tuple(dict.fromkeys(name for name, _ in self.needs))
+        noise = _columns(self.sensors.R.variables())
+        self.columns = tuple(dict.fromkeys([*self.readings, *self.inputs, *noise]))
+        if self.time in self.readings:
+            raise UserError(f"{self.time!r} is the time, so it cannot be measured too.")
+
+    def _check_options(self) -> None:
+        given, problems = self.settings, []
+        if given.rewind and self.time is None:
+            problems.append("kalman.rewind needs `time`.")
+        if given.dwell and not given.modes:
+            problems.append("kalman.dwell needs `modes`.")
+        if given.lag and given.modes:
+            problems.append("kalman.lag does not go with `modes`, which cannot be smoothed.")
+        if given.jumps is not None and not given.gate:
+            problems.append("kalman.jumps needs `gate`.")
+        if given.adapt and given.calibrate:
+            problems.append("kalman.calibrate does all that `adapt` does. Keep only one.")
+        if given.adapt and not self.sensors.R.is_diagonal:
+            problems.append("kalman.adapt needs readings whose noise is not correlated.")
+        if self.time is None and not (self.horizon % 1 == 0 and self.horizon <= MAX_HISTORY):
+            problems.append(f"Without `time`, kalman.forecast counts rows: at most {MAX_HISTORY}.")
+        if problems:
+            raise UserError(*problems)
+
+
+def _read_modes(settings: KalmanSettings) -> dict[str, Dynamics]:
+    """The dynamics of each mode, by its place in the job. What a mode omits, it inherits."""
+    if settings.modes is None:
+        return {"kalman": settings}
+    if not 2 <= len(settings.modes) <= MAX_MODES:
+        raise UserError(f"kalman.modes must name from 2 to {MAX_MODES} modes.")
+    shared = {key: getattr(settings, key) for key in Dynamics.__struct_fields__}
+    modes = {}
+    for name, table in settings.modes.items():
+        mode = read_settings(Dynamics, shared | table, f"kalman.modes.{name}.")
+        parameters = (settings.parameters or {}) | (mode.parameters or {})
+        modes[f"kalman.modes.{name}"] = msgspec.structs.replace(mode, parameters=parameters)
+    return modes
+
+
+def _columns(variables: set[Expr]) -> list[str]:
+    return sorted(name for each in variables for name in each.names("column"))
+
+
+def _check_names(names: Sequence[str], what: str, limit: int) -> None:
+    if not 0 < len(names) <= limit:
+        raise UserError(f"A filter has from 1 to {limit} {what}, but this one has {len(names)}.")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise UserError(f"The name {name!r} is taken twice among the filter's {what}.")

@@ -1,0 +1,1 @@
+"""How the state moves: a named motion, matrices, or formulas."""
