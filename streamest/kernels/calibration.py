@@ -16,7 +16,7 @@ from streamest.kernels.runtime.simd import ROUNDING
 ) = range(5)
 
 # What is kept of a reading's past values.
-LAST_VALUE, LAST_CHANGE, REPEATS, RESOLUTION, VALUE_MEMORY = range(5)
+LAST_VALUE, LAST_CHANGE, REPEATS, RESOLUTION, IS_ROUNDED, VALUE_MEMORY = range(6)
 
 _FAST_RATE, _SLOW_RATE, _FAST_SHARE = 0.15, 0.01, 0.4
 _PRIOR_ROWS = 8.0  # what the job's own noise levels count for
@@ -66,6 +66,8 @@ def is_informative(memory: Floats, value: float, error: float) -> bool:
     """
     change = value - memory[LAST_VALUE]
     memory[REPEATS] = memory[REPEATS] + 1.0 if change == 0.0 else 0.0
+    if change == 0.0 or change == memory[LAST_CHANGE]:
+        memory[IS_ROUNDED] = 1.0
     # Differences of differences find the resolution under a steep trend too.
     for step in (abs(change), abs(change - memory[LAST_CHANGE])):
         if step > ROUNDING * abs(value) and not 0.0 < memory[RESOLUTION] < step:
@@ -77,7 +79,7 @@ def is_informative(memory: Floats, value: float, error: float) -> bool:
 @inline
 def rounding_variance(memory: Floats) -> float:
     """The noise that rounding alone gives the reading. No learned noise falls below it."""
-    return memory[RESOLUTION] * memory[RESOLUTION] / 12.0
+    return memory[IS_ROUNDED] * memory[RESOLUTION] * memory[RESOLUTION] / 12.0
 
 
 @inline

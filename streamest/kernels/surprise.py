@@ -10,7 +10,7 @@ from streamest.kernels.runtime.compiler import inline
 from streamest.kernels.runtime.memory import Floats
 
 # What a key has learned of one reading's surprises: fading counts of each kind, and their total.
-REAL, WILD, SURPRISES, EXPERIENCE = range(4)
+REAL_COUNT, WILD_COUNT, SURPRISES, EXPERIENCE = range(4)
 
 DEFAULT_JUMPS = 0.6  # with no evidence either way, believe the sensor
 # Log odds at which the other explanation is dropped, and the rows after which it is anyway.
@@ -30,7 +30,7 @@ def tempered(nis: float, limit: float, dof: int) -> float:
 @inline
 def share_of_jumps(experience: Floats, jumps: float) -> float:
     """The chance that this reading's next surprise is real."""
-    real, wild = experience[REAL], experience[WILD]
+    real, wild = experience[REAL_COUNT], experience[WILD_COUNT]
     return (_PRIOR_SURPRISES * jumps + real) / (_PRIOR_SURPRISES + real + wild)
 
 
@@ -46,8 +46,8 @@ def chance_of_noise(experience: Floats, rows: float, nis: float, limit: float, d
 def learn_kind(experience: Floats, real: float, weight: float) -> None:
     """Count a surprise that was real with the chance `real`, and no noise with that of `weight`."""
     fading = 1.0 - (1.0 - _FADING) * weight
-    experience[REAL] = fading * experience[REAL] + weight * real
-    experience[WILD] = fading * experience[WILD] + weight * (1.0 - real)
+    experience[REAL_COUNT] = fading * experience[REAL_COUNT] + weight * real
+    experience[WILD_COUNT] = fading * experience[WILD_COUNT] + weight * (1.0 - real)
     experience[SURPRISES] += weight
 
 

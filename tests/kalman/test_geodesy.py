@@ -121,6 +121,7 @@ key = "MMSI"
 motion = "constant_velocity"
 drift = 0.3
 gate = 0.9999
+jumps = 0
 measure = { gps = { lat = "Latitude_degrees", lon = "Longitude_degrees", std = 10.0 } }
 """
 

@@ -43,6 +43,14 @@ class KalmanFilter(base.MultiTargetRegressor):
         A named motion, such as "level", "constant_velocity" or "constant_acceleration".
     drift
         How far the last state of a named motion wanders in one unit of time.
+    damping
+        The time constant with which the rate of a named motion fades.
+    seasons
+        Cycles that add to the signal: periods, or tables of `period`, `harmonics` and `drift`.
+    wander
+        A part of the signal that fades: a table of its `std` and its `time` constant.
+    regressors
+        Inputs that add to the signal, each with the drift of its coefficient.
     quantities
         What a named motion moves, if the readings do not name it.
     states
@@ -59,6 +67,12 @@ class KalmanFilter(base.MultiTargetRegressor):
         "ekf" or "ukf", for a nonlinear model.
     parameters
         Named numbers for formulas, which `fit` can learn.
+    bounds
+        The lowest and highest value of some states.
+    derive
+        Formulas of the states, which `filter` adds with their standard deviations.
+    hold
+        Inputs that keep their last value in a sample that lacks them.
     gate
         The quantile beyond which a reading is either wild or a real change, such as 0.999.
     jumps
@@ -122,6 +136,13 @@ class KalmanFilter(base.MultiTargetRegressor):
         jumps: float | None = None,
         calibrate: bool = False,
         interval: float | None = None,
+        damping: Span | Table | None = None,
+        seasons: Sequence[Span | Table] | None = None,
+        wander: Table | None = None,
+        regressors: Sequence[str] | Table | None = None,
+        bounds: Mapping[str, Sequence[float]] | None = None,
+        derive: Mapping[str, str] | None = None,
+        hold: Sequence[str] | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name not in ("self", "time")}
         self._time = time

@@ -48,6 +48,7 @@ def smooth(
     plain = model.replace(rewind=0, lag=0, forecast=0.0)
     plans, schema = plain.plans(), plain.schema.extended([Part("row_number")])
     plans.filter.set(width=schema.width)
+    plans.reporter.set(widen=None)  # hindsight has settled what the gate doubted
     longest = int(np.bincount(slots).max(initial=0))
     own = SmoothingPlan(smoother=plans.smoother(), slots=slots)
     own.set(

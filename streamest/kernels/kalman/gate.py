@@ -42,7 +42,9 @@ from streamest.kernels.runtime.simd import copy, fill, finite
 from streamest.kernels.surprise import (
     DEFAULT_JUMPS,
     EXPERIENCE,
+    WILD_COUNT,
     chance_of_noise,
+    learn_kind,
     share_of_jumps,
     tempered,
 )
@@ -105,26 +107,47 @@ def set_deviance(own: GatePlan, state: Floats, deviance: float) -> None:
         track[ESTIMATE + DEVIANCE], track[ESTIMATE + PRODUCT] = deviance, 1.0
 
 
+@inline
+def _experience(own: GatePlan, state: Floats, reading: int) -> Floats:
+    return state + (own.experience_at + reading * EXPERIENCE)
+
+
+@kernel
+def _is_contradicted(own: GatePlan, state: Floats, i: int) -> bool:
+    """Whether another sensor of the same thing shows a surprising reading to be wild.
+
+    That one may still agree with the track, or have moved elsewhere with a better record.
+    """
+    residuals, found = own.residuals, False
+    for j in range(own.filter.readings):
+        if j == i or own.same_quantity_as[j] != own.same_quantity_as[i]:
+            continue
+        if not own.sieve.gated_out[j]:
+            found |= residuals[j] == residuals[j] or not state[own.runs_at + j]
+        elif abs(residuals[i] - residuals[j]) > 0.5 * min(abs(residuals[i]), abs(residuals[j])):
+            worse = _experience(own, state, i)[WILD_COUNT] - _experience(own, state, j)[WILD_COUNT]
+            found |= worse > 0.0 or (worse == 0.0 and abs(residuals[i]) > abs(residuals[j]))
+    return found
+
+
 @kernel
 def _find_suspects(own: GatePlan, state: Floats) -> int:
-    """Mark the readings that may have jumped, and give the most surprising, or -1.
-
-    A reading is wild outright if another sensor of the same thing still agrees with the track.
-    """
+    """Mark the readings that may have jumped, and give the most surprising, or -1."""
     plan, gated_out, worst = own.filter, own.sieve.gated_out, -1
-    suspects, quantity = state + (own.doubt_at + SUSPECTS), own.same_quantity_as
+    suspects = state + (own.doubt_at + SUSPECTS)
     for i in range(plan.readings):
-        unanimous = True
-        for j in range(plan.readings):
-            if quantity[j] == quantity[i] and not gated_out[j]:
-                unanimous &= own.residuals[j] != own.residuals[j] and state[own.runs_at + j] > 0.0
         squared = own.residuals[i] * own.residuals[i]
-        suspect = gated_out[i] != 0.0 and unanimous and finite(squared)
+        suspect = gated_out[i] != 0.0 and finite(squared) and not _is_contradicted(own, state, i)
         suspects[i] = own.residuals[i] if suspect else 0.0
         own.left_out[i] = gated_out[i] != 0.0 and not suspect
         plan.surprises[i] = squared / own.variances[i] if suspect else np.nan if gated_out[i] else 0
         if suspect and (worst < 0 or plan.surprises[i] > plan.surprises[worst]):
             worst = i
+    for i in range(plan.readings):
+        if own.left_out[i]:
+            learn_kind(_experience(own, state, i), 0.0, 1.0)
+        elif not gated_out[i] and is_used(plan, i) and plan.variances[i] < np.inf:
+            state[own.confirmed_at + i] += 1.0
     return worst
 
 
@@ -167,7 +190,7 @@ def _start_afresh(own: GatePlan, state: Floats) -> int:
 def _choose_explanations(own: GatePlan, state: Floats, worst: int, continuing: bool) -> None:
     """Fill in the doubt with the two likeliest, from the update that has just failed."""
     plan, doubt = own.filter, state + own.doubt_at
-    experience = state + (own.experience_at + worst * EXPERIENCE)
+    experience = _experience(own, state, worst)
     share, limit = share_of_jumps(experience, own.jumps), own.sieve.limits[1]
     agreed = state[own.confirmed_at + worst]
     noise = chance_of_noise(experience, agreed, max(plan.surprises[worst], limit), limit, 1)

@@ -24,6 +24,7 @@ from streamest.kernels.runtime.simd import dot, fill
 SCORE, INFORMATION, TUNING, GAIN_MEMORY = range(SCALE_MEMORY, SCALE_MEMORY + 4)
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-100, 1e100
+_VERY_LARGE = 25.0  # a squared error, over its variance
 _SIGNIFICANT = 12.0  # the squared score, over its variance, at which the job's own gain is left
 _GAIN_FADING = 1.0 - 1.0 / 2000
 _LEAST_SHARE = 1e-3  # of an innovation's variance, for the noise and for the state
@@ -87,25 +88,30 @@ def _scale_noise(own: NoisePlan, state: Floats, i: int, factor: float) -> None:
 
 
 def adapt(own: NoisePlan, state: Floats, status: int) -> int:
-    """One step of online EM: move each noise variance towards its expected squared error."""
-    plan, last_errors = own.filter, state + own.memory_at
+    """One step of online EM: move each noise variance towards its expected squared error.
+
+    A very large error is a wild value or a step, and those that follow on one side are the state
+    catching up. They teach nothing, unless such errors keep coming on both sides in turn.
+    """
+    plan, swings = own.filter, state + own.memory_at  # signed as the last large error was
     for i in range(plan.readings):
-        if status != OK and plan.surprises[i] != 0.0:
-            # Surprises teach nothing one by one, so a noise learned too low would stay so. It shows
-            # as a lost track, or as surprises on both sides in turn.
-            error = math.sqrt(plan.surprises[i]) * np.sign(plan.residuals[i])
-            if status == RESET or error * last_errors[i] < -9.0:
-                state[own.scales_at + i] = max(4.0 * own.scales[i], 1.0 if status == RESET else 0.0)
-            last_errors[i] = min(max(error, -4.0), 4.0) if error == error else 0.0
+        surprised = status != OK and plan.surprises[i] != 0.0
+        if surprised and status == RESET:  # the noise may have been learned too low
+            state[own.scales_at + i] = max(4.0 * own.scales[i], 1.0)
+        if status == RESET or not (
+            plan.surprises[i] > 0.0 if surprised else _teaches(own, state, i)
+        ):
             continue
-        if status == RESET or not _teaches(own, state, i):
+        side = np.sign(plan.residuals[i]) if is_used(plan, i) else 0.0
+        if side * swings[i] > 0.0:
             continue
-        error = plan.innovations[i] / math.sqrt(plan.variances[i])
-        # Large errors on one side are the state catching up, and more noise would only slow it.
-        if error * last_errors[i] < 6.0:
+        squared = plan.surprises[i] if surprised else plan.innovations[i] ** 2 / plan.variances[i]
+        swings[i] = side * (abs(swings[i]) + 1.0) if surprised or squared > _VERY_LARGE else 0.0
+        if abs(swings[i]) >= 3.0:
+            _scale_noise(own, state, i, 4.0)
+        elif not swings[i]:
             share = min(1.0, own.given_R[i * (plan.readings + 1)] / plan.variances[i])
-            _scale_noise(own, state, i, 1.0 + own.rate * share * (min(error * error, 25.0) - 1.0))
-        last_errors[i] = error
+            _scale_noise(own, state, i, 1.0 + own.rate * share * (squared - 1.0))
     return 0
 
 

@@ -93,7 +93,7 @@ class StateLayout:
         model, given, readings = self._model, self._model.settings, len(self._model.readings)
         return [
             Part("values", readings * calibration.VALUE_MEMORY * model.learns_noise),
-            Part("last_errors", readings * bool(given.adapt)),
+            Part("swings", readings * bool(given.adapt)),
             Part("calibration", self.blocks * noise.GAIN_MEMORY * given.calibrate),
             Part("widening", readings * bool(given.calibrate and given.interval)),
             Part("gate.experience", readings * surprise.EXPERIENCE * bool(given.gate)),

@@ -163,7 +163,7 @@ class Plans:
         )
         own.set(scales_at=at("noise_scales"), drift_scales_at=at("drift_scales"))
         own.set(sensitivity_at=at("sensitivity"), values_at=at("values"))
-        own.set(memory_at=at("last_errors") or at("calibration"))
+        own.set(memory_at=at("swings") or at("calibration"))
         own.set(by_block=np.argsort(blocks, kind="stable"))
         own.set(block_starts=np.searchsorted(np.sort(blocks), np.arange(plan.blocks + 1)))
         own.set(tunes_gain=not model.mode_names and bool(model.motions[0].Q.pattern.any()))

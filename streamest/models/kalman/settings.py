@@ -56,6 +56,13 @@ class KalmanSettings(Dynamics, kw_only=True, frozen=True):
     jumps: Annotated[float, Meta(ge=0, le=1)] | None = None
     calibrate: bool = False
     interval: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    damping: Entry | dict[str, Entry] | None = None
+    seasons: list[Any] | None = None
+    wander: dict[str, Any] | None = None
+    regressors: list[str] | dict[str, Any] | None = None
+    bounds: dict[str, tuple[float, float]] | None = None
+    derive: dict[str, str] | None = None
+    hold: list[str] | None = None
 
 
 class Measurement(Struct, frozen=True):
