@@ -1,23 +1,51 @@
 """Picks how fast least squares forgets, by the error of its one-step forecasts."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from scipy import optimize
 
 from streamest.errors import UserError
 from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.batches import Rows
 from streamest.estimators.core.frames import floats, split_times
 from streamest.models import Model, build_model
+from streamest.models.least_squares.regression import Regression
 from streamest.tuning.result import Fit, Learned
 
 _LONGEST_WINDOW = 10_000
 # Forgetting must beat keeping everything by this much deviance, which chance seldom gives.
 _MARGIN = 4.0
+_WEIGHT = "_sample_weight"
+
+
+class _TooShort(UserError):
+    pass
+
+
+def pick_forgetting(model: Regression, given: Rows, weights: np.ndarray | None) -> Fit:
+    """`fit_forgetting` for one key's rows. If they are too few to judge by, none is forgotten."""
+    table = msgspec.structs.asdict(model.settings)
+    table = {name: value for name, value in table.items() if value is not None}
+    numbers = pl.DataFrame({name: given.columns[name] for name in model.columns})
+    whole, nanos = given.times
+    times = None if whole is None else pl.Series(whole if nanos is None else whole + nanos / 1e9)
+    trial, known = dict(table), [*(model.known or ()), _WEIGHT]
+    if weights is not None:
+        trial["weight"] = f"({table.get('weight', 1)}) * {_WEIGHT}"
+        numbers = numbers.with_columns(pl.Series(_WEIGHT, weights))
+    weighted = build_model(model.kind, trial, time=model.time, columns=known)
+    try:
+        found = fit_forgetting(model.kind, trial, weighted, numbers, None, times)
+    except _TooShort as error:
+        return Fit(table, {"forgetting": Learned(1.0, remark=str(error))}, given.count)
+    return dataclasses.replace(found, settings=table | {"forgetting": found.settings["forgetting"]})
 
 
 def fit_forgetting(
@@ -48,13 +76,15 @@ def fit_forgetting(
         trial = build_model(kind, {**table, setting: value}, time=model.time, columns=model.known)
         found = StateBank(trial, "prediction").filter(numbers, keys, times).table
         misses = [floats(numbers[name]) - floats(found[f"{name}_pred"]) for name in model.readings]
+        if value == longest:  # no memory forecasts a wild target, and its error would drown all
+            misses = [np.where(found["status"] == "outlier", np.nan, each) for each in misses]
         # The first forecasts of a key are wild whatever the memory, and would drown the rest.
         return np.array(misses)[:, order >= 3 * shortest]
 
     longest = value_for(math.inf if setting == "forgetting" else 1000.0 * numbers.height + 1)
     judged = np.isfinite(errors(longest))
     if judged.sum(axis=1).min() < 10:
-        raise UserError("The log is too short to pick the forgetting from.")
+        raise _TooShort("The log is too short to pick the forgetting from.")
 
     def mean_squares(value: float) -> np.ndarray:
         # A forecast that a short memory cannot make must not count in its favour.

@@ -131,7 +131,7 @@ def test_sparse_keys_come_and_go_as_zeros(seed, table):
         assert_allclose(sparse.stderr[key], dense.stderr[key], rtol=1e-8)
 
 
-@pytest.mark.parametrize("x", [np.ones(2), [1, 2], (1,), 1.5, None, "ab"])
+@pytest.mark.parametrize("x", [np.ones((2, 2)), [1, 2], (1,), 1.5, None, "ab"])
 @pytest.mark.parametrize("learned", [0, 3])
 def test_a_sample_that_is_no_dict_is_named(x, learned):
     model = RLSRegressor()

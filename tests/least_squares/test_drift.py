@@ -89,13 +89,12 @@ def test_a_very_long_gap_keeps_what_new_rows_leave_open():
     assert (model.intercept, model.weights["x"]) == pytest.approx((8, 2))
 
 
-def test_late_rows_are_not_learned_until_a_run_of_them_resets():
-    times = [0, 1, 1e9, *range(2, 30)]
-    table = RLSRegressor(time="t").filter(
-        pl.DataFrame({"t": times}, strict=False), [1] * 3 + [5] * 28
-    )
-    assert table["status"].to_list() == ["ok"] * 3 + ["late"] * 20 + ["reset"] + ["ok"] * 7
-    assert table["intercept"].to_list() == [1] * 23 + [5] * 8
+def test_a_row_from_the_future_costs_no_other():
+    times = [0, 1, 2, 3, 1e9, *range(4, 30)]
+    frame = pl.DataFrame({"t": times}, strict=False)
+    table = RLSRegressor(time="t").filter(frame, [1] * 4 + [99] + [1] * 26)
+    assert set(table["status"]) == {"ok"}
+    assert table["intercept"][5:].to_list() == [1] * 26
 
 
 @pytest.mark.parametrize("fall, delay", [(20, 0), (100, 150)])

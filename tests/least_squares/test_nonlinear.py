@@ -242,11 +242,13 @@ def test_what_the_data_leave_open_is_undetermined():
         model.fit(pl.DataFrame({"n": [2, 3, 4]}), [13, 19, 25])
 
 
-def test_time_can_be_a_variable_and_a_clock_reset_starts_afresh():
+@pytest.mark.filterwarnings("ignore:A sample is older")
+def test_time_can_be_a_variable_and_a_restarted_clock_keeps_the_fit():
     t = np.r_[np.linspace(5, 10, 50), np.linspace(0, 4, 70)]
-    y = np.r_[cooling(t[:50], 5, 10, 6), cooling(t[50:], 20, 70, 3)]
+    y = cooling(t, 20, 70, 3)
     model = NonlinearRegressor(**COOLING, time="n")
-    assert model.filter(pl.DataFrame({"n": t}), y)["status"][70] == "reset"
+    assert model.filter(pl.DataFrame({"n": t}), y)["status"][52] == "reset"
+    assert model.n_samples == 118
     assert_allclose(coefficients(model), [20, 70, 3])
     assert_allclose(coefficients(model.fit(pl.DataFrame({"n": t}), y)), [20, 70, 3])
 

@@ -1,10 +1,14 @@
-"""Copies samples from dicts into its registers, at the least cost."""
+"""Copies samples from dicts into a plan's registers, at the least cost."""
 
+import builtins
 import functools
 import math
 import struct
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
 
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.single import as_number, as_time
@@ -15,42 +19,77 @@ from streamest.models.model import Model
 Sample = Mapping[Any, Any]
 
 
-# Spelling out each lookup halves the cost of a sample. Only counters are put into this text.
+# A value for a register: a function's parameter, or (parameter, key) for an entry of one.
+Cell = str | tuple[str, Any]
+
+# Spelling out each lookup halves the cost of a sample. No key is put into this text.
 _TAKE = """
-def take(x, y):
+def take({parameters}):
     try:
         {when}
         pack(buffer, 0, when, nanos, {cells})
-    except (KeyError, TypeError, IndexError, error):
-        write_slowly(x, y)
+    except (LookupError, TypeError, error):
+        return {otherwise}
     return then()
 """
 _WHEN = "when = x[time]; when, nanos = (when, 0.0) if type(when) in plain else as_time(when, time)"
 
 
+def packer(
+    row: np.ndarray,
+    time: Any,
+    parameters: str,
+    cells: Sequence[Cell],
+    then: Callable[[], Any],
+    otherwise: Callable[..., Any] | None,
+) -> Callable[..., Any]:
+    """A function of `parameters` that fills `row` with the `time` in x and `cells`, and goes on.
+
+    It returns the result of `then`, or that of `otherwise` if a value is absent or not a number.
+    """
+    keys = {f"key{i}": cell[1] for i, cell in enumerate(cells) if isinstance(cell, tuple)}
+    texts = (c if isinstance(c, str) else f"{c[0]}[key{i}]" for i, c in enumerate(cells))
+    text = _TAKE.format(
+        parameters=parameters,
+        when="when = nanos = 0.0" if time is None else _WHEN,
+        cells=", ".join(texts),
+        otherwise=f"otherwise({parameters})" if otherwise else "None",
+    )
+    scope: dict[str, Any] = {
+        **keys,
+        "time": time,
+        "__builtins__": builtins,
+        "plain": {float, int},
+        "as_time": as_time,
+        "pack": struct.Struct(f"{rows.COLUMNS + len(cells)}d").pack_into,
+        "buffer": row.data,
+        "error": struct.error,
+        "then": then,
+        "otherwise": otherwise,
+    }
+    # A copy of the code, since Python tunes its lookups to one scope.
+    return FunctionType(_compiled(text).replace(), scope)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str) -> CodeType:
+    return next(c for c in compile(text, "<sample>", "exec").co_consts if isinstance(c, CodeType))
+
+
 def sample_taker(
     model: Model, plan: RowPlan, then: Callable[[], int]
 ) -> Callable[[Sample, Sample], int]:
-    """A function that fills the plan's row from `x` and the readings `y`, and then calls `then`."""
+    """A function that fills a filter's row from `x` and the readings `y`, and calls `then`."""
     row, count = plan.array("row"), len(model.readings)
-    names = {f"name{i}": name for i, name in enumerate(model.columns)}
-    cells = ", ".join(f"{'y' if i < count else 'x'}[{name}]" for i, name in enumerate(names))
-    pack = struct.Struct(f"{rows.COLUMNS + len(names)}d").pack_into
-    scope: dict[str, Any] = {
-        **names,
-        "time": model.time,
-        "plain": {float, int},
-        "as_time": as_time,
-        "pack": pack,
-        "buffer": row.data,
-        "error": struct.error,
-        "write_slowly": _slow_writer(model, functools.partial(pack, row.data, 0)),
-        "then": then,
-    }
-    exec(
-        _TAKE.format(when="when = nanos = 0.0" if model.time is None else _WHEN, cells=cells), scope
-    )
-    return cast(Callable[[Sample, Sample], int], scope.pop("take"))
+    cells = [("y" if i < count else "x", name) for i, name in enumerate(model.columns)]
+    pack = struct.Struct(f"{rows.COLUMNS + len(cells)}d").pack_into
+    write_slowly = _slow_writer(model, functools.partial(pack, row.data, 0))
+
+    def take_slowly(x: Sample, y: Any) -> int:
+        write_slowly(x, y)
+        return then()
+
+    return packer(row, model.time, "x, y", cells, then, take_slowly)
 
 
 def _slow_writer(model: Model, pack: Callable[..., None]) -> Callable[[Sample, Any], None]:

@@ -11,12 +11,12 @@ from streamest.estimators.least_squares.fitter import Fitter
 from streamest.kernels.least_squares.nonlinear import step
 from streamest.kernels.least_squares.nonlinear.plan import WEIGHING
 from streamest.kernels.rows import OK, RESET
-from streamest.kernels.runtime.compiler import routine
 from streamest.models.formulas.expressions import TIME, variable
 from streamest.models.least_squares.nonlinear import NonlinearModel
 from streamest.models.least_squares.simulation import evaluate
 
 _EVALUATIONS_PER_PARAMETER = 1000
+_ONLY = np.zeros(1, np.int64)
 
 
 def fit_batch(fit: Fitter, given: Rows) -> np.ndarray:
@@ -37,9 +37,9 @@ def fit_batch(fit: Fitter, given: Rows) -> np.ndarray:
     while len(used) > count:  # the optimum may bring more rows into the formula's domain
         count, best = len(used), _optimum(model, given.take(used), weights, starts)
         (used, weights), starts = _weigh(fit, given, best), [best]
-    fit.state[:] = 0.0
+    fit.forget(_ONLY)
     with fit.plan.changed(frozen=True, start=best):
-        statuses: np.ndarray = fit.walk(given, "prediction", 0, learn=True)[0]
+        statuses: np.ndarray = fit.learn(given)[0]
     return statuses
 
 
@@ -56,19 +56,19 @@ def _optimum(
 
 def _weigh(fit: Fitter, given: Rows, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that count in the end, and their weights, by the same rules as online."""
-    fit.state[:] = 0.0
-    with fit.plan.changed(frozen=True, start=point, report=routine(step.weigh)):
-        statuses, (weights, discounts, counts) = fit.walk(given, "prediction", len(WEIGHING), True)
+    fit.forget(_ONLY)
+    with fit.plan.changed(frozen=True, start=point, report=step.weigh):
+        statuses, (weights, discounts, counts) = fit.learn(given, outputs=len(WEIGHING))
     used = np.flatnonzero(((statuses == OK) | (statuses == RESET)) & (counts > 0))
     used = used[len(used) - min(fit.count, fit.model.settings.window or fit.count) :]
     return used, weights[used] * np.exp(discounts[used[-1:]] - discounts[used])
 
 
 def _online(fit: Fitter, given: Rows) -> np.ndarray:
-    fit.state[:] = 0.0
+    fit.forget(_ONLY)
     with fit.plan.changed(timed=False, half_life=0.0):
-        fit.walk(given, "prediction", 0, learn=True)
-    return fit.state[fit.model.blocks["estimate"]][: fit.model.terms].copy()
+        fit.learn(given)
+    return np.array(fit.state[fit.schema["estimate"]][: fit.model.terms])
 
 
 def _minimise(

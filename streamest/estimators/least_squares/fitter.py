@@ -2,36 +2,35 @@
 
 import functools
 import math
-import operator
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.core.batches import Rows, walk
+from streamest.estimators.core.batches import Rows
+from streamest.estimators.core.samples import packer
 from streamest.estimators.core.single import Single, as_number, as_time
-from streamest.kernels import rows
-from streamest.kernels.least_squares import covariance, report, step
-from streamest.kernels.least_squares.plan import COUNT, STATISTICS, TRACKED, FitPlan
-from streamest.kernels.rows import COLUMNS
-from streamest.kernels.runtime.compiler import entry, routine
+from streamest.estimators.core.states import StoredStates
+from streamest.estimators.least_squares.viewer import WEIGHT, Viewer
+from streamest.kernels.least_squares import views
+from streamest.kernels.least_squares.plan import FitPlan
+from streamest.kernels.rows import COLUMNS, TIME
+from streamest.kernels.runtime.plans import entry
 from streamest.models.least_squares.regression import Regression
 
 Sample = Mapping[Any, Any]
 
 # The target's name in a model that was given none. No column can clash with it.
 UNNAMED = "\0y"
+# What `learn_plain` gives for a sample that lacks a key, or holds more than plain numbers.
+NOT_PLAIN = -1
 
 
-def check_sample(x: Any) -> None:
-    if not hasattr(x, "keys"):
-        raise UserError(
-            f"x must be a dict of features, such as {{'raw': 1.5}}, not {type(x).__name__}. "
-            "For an array, pass dict(enumerate(x))."
-        )
+def keys_by_name(keys: Iterable[Any]) -> dict[str, Any]:
+    """Keys, by the text that names them in a model. A dict finds its own key objects fastest."""
+    return {str(key): key for key in keys}
 
 
 class Fitter(Single):
@@ -41,126 +40,111 @@ class Fitter(Single):
     plan: FitPlan
 
     def __init__(
-        self, model: Regression, state: np.ndarray | None = None, names: Sample | None = None
+        self,
+        model: Regression,
+        stored: StoredStates | np.ndarray | None = None,
+        names: Sample | None = None,
     ) -> None:
-        super().__init__(model, state)
+        super().__init__(model, stored)
+        self.clock.scratch(late_row=COLUMNS + len(model.columns) + 1)  # with a weight
         self.names = dict(names or {})
         count = len(model.columns) - len(model.readings)
         self.keys = [self.key(name) for name in model.columns[:count]]
-        self.defaults = {
-            key: 0.0 if name in model.zero_if_absent else None
-            for key, name in zip(self.keys, model.columns, strict=False)
-        }
         self.target_keys = [self.key(name) for name in model.readings]
+        self.term_keys = [self.key(label) for label in model.labels]
         self.time_key = None if model.time is None else self.key(model.time)
+        self.places = {key: place for place, key in enumerate(self.keys, COLUMNS)}
         self.used = {*self.keys, *self.target_keys, self.time_key}
         self.target_at, self.weight_at = COLUMNS + count, COLUMNS + len(model.columns)
-        # All that one sample needs, at hand: each lookup would show in its time.
+        absent = (name in model.zero_if_absent for name in model.columns[:count])
+        self._defaults = np.array([0.0 if is_zero else math.nan for is_zero in absent])
+        self._counts_at = model.places_of("count")
         # A sample of this size that has all the keys needs no closer look.
         self.sample_size = count + self.plan.timed if len(model.readings) == 1 else -1
-        self.pick, first = _picker(self.keys), COLUMNS
-        if self.time_key is not None:
-            self.pick, first = _timed(self.pick, self.time_key), 0
-        packer = struct.Struct(f"{self.target_at - first}d")
-        self.pack = functools.partial(packer.pack_into, self.row.data, 8 * first)
-        self.perform, self.address = entry(step.perform), self.plan.address
-        self.learn_sample = entry(step.learn_sample)
-        self.predict_sample = entry(step.predict_sample)
-        self.plan.set(predict=model.predictor())
+        cells = [("x", key) for key in self.keys]
+        pack = functools.partial(packer, self.row, self.time_key)
+        predict = entry(views.predict_sample, views.SamplePlan(fit=self.plan, state=self.state))
+        self.learn_plain = pack("x, y, w", [*cells, "y", "w"], self.step, lambda *_: NOT_PLAIN)
+        self.predict_plain = pack("x", cells, predict, lambda _: math.nan)
+        self._load_plain = pack("x, w", [*cells, *["w"] * (len(model.readings) + 1)], int, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model, self.state, self.names)
+        return (
+            type(self),
+            (self.model, self.snapshot(), self.names),
+            {"sample_size": self.sample_size},
+        )
+
+    @functools.cached_property
+    def viewer(self) -> Viewer:
+        return Viewer(self.model, self.state, self.row)
 
     def key(self, name: str) -> Any:
         return self.names.get(name, name)
 
+    def input_keys(self) -> list[Any]:
+        """Those that a sample must have, with the time first."""
+        return list(dict.fromkeys([self.time_key, *self.keys] if self.plan.timed else self.keys))
+
     @property
     def count(self) -> int:
-        return int(self.state[COUNT])
+        """Rows learned, by the target that has learned most."""
+        return int(max(map(self.state.item, self._counts_at)))
+
+    def counts(self) -> np.ndarray:
+        """Rows learned, by target."""
+        return self.model.by_target(self.state, "count")
 
     def means(self) -> np.ndarray:
         """Of the targets so far, and 0 at first."""
-        sums = self.state[self.model.blocks["sums"]][: len(self.target_keys)]
-        return np.asarray(sums / max(self.count, 1))
+        sums = self.model.by_target(self.state, "target_sums")
+        return np.asarray(sums / np.maximum(self.counts(), 1))
 
-    def load(self, x: Sample, y: Any = None, w: Any = 1.0) -> None:
-        """Put any sample into the registers, with a default or NaN for what it lacks."""
-        try:
-            self.pack(*self.pick(x))
-        except (KeyError, struct.error, TypeError):
-            values = [as_number(x.get(key, usual), key) for key, usual in self.defaults.items()]
-            self.row[COLUMNS : self.target_at] = values
+    def load_sample(self, x: Sample, w: Any = 1.0) -> None:
+        """Put any sample's inputs into the registers, with zero or NaN for those that it lacks."""
+        if self._load_plain(x, w) is None:
+            row, places = self.row, self.places
+            row[COLUMNS : self.target_at] = self._defaults
+            for key in x.keys():  # noqa: SIM118 (a Series iterates over its values)
+                if key in places:
+                    row[places[key]] = as_number(x[key], key)
             if self.time_key is not None:
-                self.row[:COLUMNS] = as_time(x.get(self.time_key), self.time_key)
-        if y is not None and len(self.target_keys) > 1 and not isinstance(y, Mapping):
-            raise UserError(f"With several targets, y must be a dict with {self.target_keys}.")
-        for place, key in enumerate(self.target_keys, self.target_at):
-            value = y.get(key) if isinstance(y, Mapping) and key != UNNAMED else y
-            self.row[place] = as_number(value, "y" if key == UNNAMED else key)
-        self.row[self.weight_at] = weight = as_number(w, "w")
-        if weight < 0:
+                row[:COLUMNS] = as_time(x.get(self.time_key), self.time_key)
+            row[self.target_at : self.weight_at + 1] = w = as_number(w, "w")
+        if w < 0:
             raise UserError(f"w must not be negative, and is {w}.")
 
-    def forecast(self, x: Sample, w: Any) -> np.ndarray:
-        """Of each target, for any sample. NaN where it is undetermined."""
-        self.load(x, None, w)
-        self.predict_sample(self.address)
-        return self.plan.array("predicted")[: len(self.target_keys)].copy()
+    def learn_any(self, x: Sample, y: Any, w: Any) -> int:
+        """Learn any sample. Returns its status."""
+        self.load_sample(x, w)
+        by_name = hasattr(y, "keys")
+        if y is not None and len(self.target_keys) > 1 and not by_name:
+            raise UserError(f"With several targets, y must be a dict with {self.target_keys}.")
+        for place, key in enumerate(self.target_keys, self.target_at):
+            value = y.get(key) if by_name and key != UNNAMED else y
+            self.row[place] = as_number(value, "y" if key == UNNAMED else key)
+        status: int = self.step()
+        return status
+
+    def absent_input(self, with_time: bool = False) -> str | None:
+        """The first input that the row in the registers lacks."""
+        if with_time and not math.isfinite(self.row[TIME]):
+            return self.model.time
+        gaps = ~np.isfinite(self.row[COLUMNS : COLUMNS + len(self.model.inputs)])
+        return self.model.inputs[gaps.argmax()] if gaps.any() else None
 
     def rows(self, frame: pl.DataFrame, weights: np.ndarray | None = None) -> Rows:
         """The rows of a frame that has the model's columns. `weights` count as one more."""
         time = self.model.time
         given = Rows(self.model, frame, None if time is None else frame.get_column(time))
         if weights is not None:
-            given.columns["\0w"] = weights
+            given.columns[WEIGHT] = weights
         return given
 
-    def walk(self, given: Rows, detail: str, outputs: int, learn: bool) -> tuple[Any, Any]:
-        """Learn or only forecast each row. Returns the statuses and the table of reports."""
+    def learn(
+        self, given: Rows, detail: str = "prediction", outputs: int = 0, **walk: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the statuses and the table of reports."""
         self.row[self.weight_at] = 1.0
-        batch = given.plan(**self._batch_fields())
-        taken = self.plan.step if learn else self.plan.predict
-        with self.plan.changed(step=taken, columns=len(given.columns), detail=rows.PREDICTION):
-            return walk(rows.filter_rows, self.plan, batch, detail, outputs)
-
-    def describe(self, level: int) -> np.ndarray:
-        """The values of a report after the forecasts: with statistics from STD on."""
-        count, targets = len(self.model.states), len(self.target_keys)
-        outputs = 1 + targets + count
-        if level >= rows.STD:
-            outputs += count + len(STATISTICS) * targets + 1
-        if level >= rows.COVARIANCE:
-            outputs += math.comb(count, 2)
-        out = np.empty(outputs)
-        statistics = routine(report.statistics) if level >= rows.STD else 0
-        self._look(self.plan.report, out=out, outputs=outputs, detail=level, statistics=statistics)
-        return out[1 + targets :]
-
-    def forecast_std(self) -> np.ndarray:
-        """The standard deviation of a reading of the row that was last forecast."""
-        self._look(routine(covariance.forecast_std))
-        return self.plan.array("predicted_std").copy()
-
-    def _look(self, address: int, **fields: Any) -> None:
-        """Run a routine on a copy of the state, whose covariance comes afresh from the factors."""
-        state = self.state.copy()
-        state[TRACKED] = 0.0
-        with self.plan.changed(state=state, **fields):
-            self.perform(address, self.address)
-
-
-def _picker(keys: Sequence[Any]) -> Callable[[Sample], tuple[Any, ...]]:
-    if len(keys) == 1:
-        key = keys[0]
-        return lambda x: (x[key],)
-    return operator.itemgetter(*keys) if keys else lambda x: ()
-
-
-def _timed(
-    pick: Callable[[Sample], tuple[Any, ...]], key: Any
-) -> Callable[[Sample], tuple[Any, ...]]:
-    def with_time(x: Sample) -> tuple[Any, ...]:
-        time = x[key]
-        return ((time, 0.0) if type(time) in (float, int) else as_time(time, key)) + pick(x)
-
-    return with_time
+        with self.plan.changed(columns=len(given.columns), detail=0):
+            return self.walk(given, detail=detail, outputs=outputs, **walk)

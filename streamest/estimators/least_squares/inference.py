@@ -1,63 +1,32 @@
 """What a fit says of its coefficients and its noise."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
-from river import base
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample, check_sample
+from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample
+from streamest.estimators.least_squares.parameters import Parameters
+from streamest.estimators.least_squares.summary import Summary as Summary
 from streamest.kernels import rows
-from streamest.kernels.least_squares.plan import STATISTICS
 
 
-@dataclass(frozen=True)
-class Summary:
-    """A regression table, which prints as text. Its data are in two polars frames.
-
-    A term's `impact` is its partial R²: the share that it explains of what the others leave.
-    """
-
-    coefficients: pl.DataFrame  # target, term, coef, stderr, t, p, low, high, impact
-    targets: pl.DataFrame  # target, samples, dof, sigma, rss, r2
-    level: float
-
-    def __repr__(self) -> str:
-        width = max(map(len, ["term", *self.coefficients["term"]]))
-        bounds = (f"{100 * (1 + side * self.level) / 2:g}%" for side in (-1, 1))
-        titles = "".join(f"{title:>12}" for title in ("coef", "stderr", "t", "p", *bounds))
-        lines = []
-        for target, samples, dof, sigma, _, r2 in self.targets.rows():
-            figures = f"sigma {_cell(sigma)}, R² {_cell(r2)}, degrees of freedom {_cell(dof)}"
-            lines += [f"{target}: {samples:,} samples, {figures}", f"{'':{width}}{titles}  impact"]
-            for _, term, *values, impact in self.coefficients.filter(target=target).rows():
-                cells = "".join(f"{_cell(value):>12}" for value in values)
-                bar = f"{impact:8.0%} {'#' * round(10 * impact)}" if impact >= 0 else ""
-                note = "  undetermined" if math.isnan(values[0]) else bar
-                lines.append(f"{term:{width}}{cells}{note}".rstrip())
-        return "\n".join(lines) or "Nothing has been learned yet."
-
-
-def _cell(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.5g}"
-
-
-def _quantile(level: float, dof: float) -> float:
-    from scipy.special import stdtrit
-
-    if not 0 < level < 1:
-        raise UserError(f"level must lie between 0 and 1, not {level}.")
-    return float(stdtrit(dof, (1 + level) / 2))
-
-
-class Inference(base.Regressor):
+class Inference(Parameters):
     """With several targets, each figure that belongs to one comes in a dict by target."""
 
-    _fit: Fitter | None
+    target: str | Sequence[str] | None
+
+    @abstractmethod
+    def _as_sample(self, x: Any) -> Sample: ...
+
+    @abstractmethod
+    def _forecast(self, fit: Fitter, x: Sample, w: float, guess: bool) -> list[float]:
+        """The means, standard deviations and reaches, each by target. With `guess`, the means."""
 
     @property
     def n_samples(self) -> int:
@@ -67,14 +36,14 @@ class Inference(base.Regressor):
     @property
     def stderr(self) -> dict[Any, Any]:
         """The standard error of each coefficient."""
-        return self._by_term(self._estimates(rows.STD)[1])
+        return self._by_term(self._estimates()[1])
 
     @property
     def covariance(self) -> np.ndarray:
         """The coefficients' covariance, in the order of `stderr`, target after target."""
-        if self._fit is None:
+        if (fit := self._exact_fit()) is None:
             return np.empty((0, 0))
-        count, values = len(self._fit.model.states), self._fit.describe(rows.COVARIANCE)
+        count, values = len(fit.model.states), fit.viewer.describe(rows.COVARIANCE)
         matrix = np.diag(values[count : 2 * count] ** 2)
         above = np.triu_indices(count, 1)
         matrix[above] = matrix.T[above] = values[2 * count :][: len(above[0])]
@@ -112,8 +81,8 @@ class Inference(base.Regressor):
 
     @property
     def dof(self) -> float:
-        """The degrees of freedom of `sigma`: infinite if it was given."""
-        return 0.0 if self._fit is None else float(self._fit.describe(rows.STD)[-1])
+        """The degrees of freedom of `sigma`, the least among targets: infinite if it was given."""
+        return 0.0 if self._fit is None else float(self._statistic("dof").min())
 
     def confidence_intervals(self, level: float = 0.95) -> dict[Any, Any]:
         """A (low, high) pair for each coefficient."""
@@ -124,15 +93,14 @@ class Inference(base.Regressor):
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with their tests and impact, and the quality of the fit."""
-        fit = self._fit
+        fit = self._exact_fit()
         labels, readings = (fit.model.labels, fit.model.readings) if fit else ([], ())
         names = pl.Series(["y" if name == UNNAMED else name for name in readings], dtype=pl.String)
-        figures = {name: self._statistic(name)[: len(names)] for name in ("sigma", "rss", "r2")}
-        (coef, stderr), (t, p), (low, high) = (
-            self._estimates(rows.STD),
-            self._tests(),
-            self._bounds(level),
-        )
+        figures = {
+            name: self._statistic(name)[: len(names)] for name in ("dof", "sigma", "rss", "r2")
+        }
+        coef, stderr = self._estimates()
+        (t, p), (low, high) = self._tests(), self._bounds(level)
         with np.errstate(all="ignore"):
             impact = 1 / (1 + (figures["rss"] / figures["sigma"] ** 2)[:, None] / t**2)
         columns = {"coef": coef, "stderr": stderr, "t": t, "p": p, "low": low, "high": high}
@@ -141,61 +109,96 @@ class Inference(base.Regressor):
             "term": pl.Series(labels * len(names), dtype=pl.String),
             **{name: values.ravel() for name, values in (columns | {"impact": impact}).items()},
         }
-        counts = {"samples": [self.n_samples] * len(names), "dof": [self.dof] * len(names)}
-        targets = pl.DataFrame({"target": names, **counts, **figures})
+        samples = fit.counts().astype(int) if fit else np.empty(0, int)
+        targets = pl.DataFrame({"target": names, "samples": samples, **figures})
         return Summary(pl.DataFrame(coefficients), targets, level)
 
     def predict_dist_one(self, x: Sample, w: float = 1.0) -> Any:
         """The distribution of a new reading of weight `w`, as a river `proba.Gaussian`."""
-        from streamest.estimators.least_squares.distribution import gaussian
+        x, fit, gaussian = self._as_sample(x), self._fit, _gaussian_maker()
+        if fit is None:
+            return self._before_learning(gaussian(math.nan, math.nan))
+        values = self._forecast(fit, x, w, False)
+        if len(values) == 3:
+            return gaussian(values[0], values[1])
+        count = len(fit.target_keys)
+        return self._by_target(list(map(gaussian, values[:count], values[count:])))
 
-        means, stds = self._forecast(x, w)
-        return self._by_target(list(map(gaussian, means.tolist(), stds.tolist())))
+    def predict_interval_one(self, x: Sample, level: float | None = None, w: float = 1.0) -> Any:
+        """The (low, high) between which a new reading falls with the probability `level`.
 
-    def predict_interval_one(self, x: Sample, level: float = 0.95, w: float = 1.0) -> Any:
-        """The (low, high) between which a new reading falls with this probability."""
-        mean, std = self._forecast(x, w)
-        reach = _quantile(level, self.dof) * std
+        That is `interval` by default, or else 0.95.
+        """
+        x = self._as_sample(x)
+        if self._fit is None:
+            return self._before_learning((math.nan, math.nan))
+        mean, std, reach = np.reshape(self._forecast(self._fit, x, w, False), (3, -1))
+        reach = self._reach(level, reach[:, None])[:, 0] * std
         pairs = zip((mean - reach).tolist(), (mean + reach).tolist(), strict=True)
         return self._by_target(list(pairs))
 
-    def _forecast(self, x: Sample, w: float) -> tuple[np.ndarray, np.ndarray]:
-        check_sample(x)
-        if self._fit is None:
-            return np.array([np.nan]), np.array([np.nan])
-        mean = self._means(self._fit, x, w)
-        return mean, np.where(np.isnan(mean), np.nan, self._fit.forecast_std()[: len(mean)])
+    def _exact_fit(self) -> Fitter | None:
+        """The fit, with no terms but those that it reports."""
+        return self._fit
 
-    def _means(self, fit: Fitter, x: Sample, w: float = 1.0) -> np.ndarray:
-        """The forecast of each target, NaN where it is undetermined."""
-        return fit.forecast(x, w)
+    def _reach(self, level: float | None, learned: np.ndarray) -> np.ndarray:
+        """Half an interval in standard deviations, by target. That of `interval` is `learned`."""
+        own = self._fit.model.settings.interval_level if self._fit else 0.0
+        if own and level in (None, own):
+            return learned
+        return self._quantiles(0.95 if level is None else level)
 
-    def _estimates(self, level: int) -> np.ndarray:
-        """[level, targets, terms]: the coefficients, and then their standard errors."""
-        if self._fit is None:
-            return np.empty((level, 0, 0))
-        shape = level, len(self._fit.target_keys), self._fit.model.terms
-        return self._fit.describe(level)[: math.prod(shape)].reshape(shape)
+    def _quantiles(self, level: float) -> np.ndarray:
+        """Of Student's t, as [targets, 1]."""
+        from scipy.special import stdtrit
+
+        if not 0 < level < 1:
+            raise UserError(f"level must lie between 0 and 1, not {level}.")
+        return np.asarray(stdtrit(self._statistic("dof"), (1 + level) / 2))[:, None]
+
+    def _coefficients(self, first: int = 0) -> dict[Any, Any]:
+        """By target and term, from the term `first` on."""
+        if (fit := self._exact_fit()) is None:
+            return {}
+        values, keys = fit.viewer.coefficients(), fit.term_keys
+        if len(values) == len(keys):
+            return dict(zip(keys[first:], values[first:]))  # noqa: B905 (the keyword takes time)
+        return self._by_term(np.reshape(values, (-1, len(keys))), first)
+
+    def _estimates(self) -> np.ndarray:
+        """[2, targets, terms]: the coefficients, and then their standard errors."""
+        if (fit := self._exact_fit()) is None:
+            return np.empty((2, 0, 0))
+        shape = 2, len(fit.target_keys), fit.model.terms
+        return fit.viewer.describe(rows.STD)[: math.prod(shape)].reshape(shape)
 
     def _tests(self) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import stdtr
 
         with np.errstate(all="ignore"):
-            t = np.divide(*self._estimates(rows.STD))
-        return t, 2 * stdtr(self.dof, -abs(t))
+            t = np.divide(*self._estimates())
+        return t, 2 * stdtr(self._statistic("dof")[:, None], -abs(t))
 
     def _bounds(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        coef, stderr = self._estimates(rows.STD)
-        reach = _quantile(level, self.dof) * stderr
+        coef, stderr = self._estimates()
+        reach = self._quantiles(level) * stderr
         return coef - reach, coef + reach
 
     def _statistic(self, name: str) -> np.ndarray:
-        if self._fit is None:
-            return np.array([np.nan])
-        count = len(STATISTICS) * len(self._fit.target_keys)
-        return self._fit.describe(rows.STD)[-1 - count : -1][
-            STATISTICS.index(name) :: len(STATISTICS)
-        ]
+        fit = self._exact_fit()
+        return np.array([np.nan]) if fit is None else fit.viewer.statistics()[name]
+
+    def _target_names(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else list(self.target or ())
+
+    def _names(self) -> list[str]:
+        """Of the targets, as columns of a result."""
+        known = self._fit.model.readings if self._fit else self._target_names() or [UNNAMED]
+        return ["y" if name == UNNAMED else name for name in known]
+
+    def _before_learning(self, value: Any) -> Any:
+        names = self._target_names()
+        return dict.fromkeys(names, value) if len(names) > 1 else value
 
     def _by_target(self, values: Sequence[Any] | np.ndarray) -> Any:
         plain = values.tolist() if isinstance(values, np.ndarray) else values
@@ -208,7 +211,15 @@ class Inference(base.Regressor):
     ) -> dict[Any, Any]:
         if self._fit is None:
             return {}
-        keys = [self._fit.key(label) for label in self._fit.model.labels[first:]]
+        keys = self._fit.term_keys[first:]
         plain = values[:, first:].tolist() if isinstance(values, np.ndarray) else values
         result: dict[Any, Any] = self._by_target([dict(zip(keys, v, strict=True)) for v in plain])
         return result
+
+
+@functools.cache
+def _gaussian_maker() -> Callable[[float, float], Any]:
+    """river's distributions import scipy's, which takes long."""
+    from streamest.estimators.least_squares.distribution import gaussian
+
+    return gaussian

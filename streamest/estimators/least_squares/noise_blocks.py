@@ -7,40 +7,42 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.estimators.core.batches import Rows
 from streamest.estimators.least_squares.fitter import Fitter
-from streamest.kernels.least_squares import noise, origins, step
-from streamest.kernels.least_squares.plan import UNIT_NOISE
+from streamest.kernels.drivers import inspect_rows
+from streamest.kernels.least_squares import blocks
 from streamest.kernels.rows import OK
-from streamest.kernels.runtime.compiler import routine
+from streamest.kernels.runtime.memory import Routine
 
 
 def learn_block(fit: Fitter, given: Rows, noise_cov: Any) -> np.ndarray:
     """Learn the complete rows, under their part of the covariance C. Returns the statuses."""
     from scipy.linalg import solve_triangular
 
-    matrix = _checked(noise_cov, given.count)
-    times = (np.zeros(given.count) if part is None else part for part in given.times)
-    registers = np.column_stack([*times, *given.columns.values(), np.ones(given.count)])
-    statuses, design = _run(
-        fit, step.read_design, registers, np.zeros((given.count, fit.plan.size))
-    )
-    kept = statuses == OK
-    if not kept.any():
+    matrix, plan = _checked(noise_cov, given.count), fit.plan
+    if "apart" in fit.schema and fit.state[fit.schema.at("apart")]:
+        raise UserError("noise_cov needs targets that have learned the same rows.")
+    with plan.changed(step=blocks.read_design, report=blocks.report_design, centre=None):
+        statuses, design = fit.learn(given, outputs=plan.size, driver=inspect_rows)
+    kept = np.flatnonzero(statuses == OK)
+    if not len(kept):
         return statuses
     try:
         root = np.linalg.cholesky(matrix[np.ix_(kept, kept)])
     except np.linalg.LinAlgError:
         raise UserError("noise_cov must be positive definite.") from None
-    registers, design = registers[kept], design[kept]
-    if "origins" in fit.model.blocks:  # whitening mixes the rows, so they must share an origin
-        _run(fit, origins.follow, registers[:1], np.median(design, axis=0, keepdims=True))
-        design = _run(fit, origins.centre, registers, design)[1]
-    with fit.plan.changed(timed=False, second=0):
-        if fit.plan.whiten:
-            _run(fit, step.learn_design, registers, solve_triangular(root, design, lower=True))
-        else:
-            _run(fit, step.learn_design, registers, design)
-            _run(fit, noise.add_noise_row, registers, root.T @ design)
-    fit.state[UNIT_NOISE] = 1.0
+    given, design = given.take(kept), design.T[kept]
+    block = blocks.BlockPlan(fit=plan, middle=np.median(design, axis=0))
+    if plan.centre:  # whitening mixes the rows, so they must share an origin
+        with plan.changed(step=Routine(blocks.move_origins, block)):
+            fit.learn(given.take(np.zeros(1, int)), driver=inspect_rows)
+        with plan.changed(step=blocks.read_design, report=blocks.report_design):
+            design = fit.learn(given, outputs=plan.size, driver=inspect_rows)[1].T
+    if plan.whiten:
+        design = solve_triangular(root, design, lower=True)
+    else:
+        block.set(noise_rows=np.ascontiguousarray(root.T @ design))
+    block.set(designs=np.ascontiguousarray(design))
+    with plan.changed(step=Routine(blocks.learn_design, block), second=None, timed=False):
+        fit.learn(given)
     return statuses
 
 
@@ -55,15 +57,3 @@ def _checked(noise_cov: Any, count: int) -> np.ndarray:
     ):
         raise UserError("noise_cov must be finite and symmetric.")
     return matrix
-
-
-def _run(
-    fit: Fitter, function: Any, registers: np.ndarray, designs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Run a routine on each row with its design. Returns the statuses and the designs after."""
-    address, design = routine(function), fit.plan.array("design")
-    statuses, after = np.zeros(len(designs), np.int64), np.empty(designs.shape)
-    for index, row in enumerate(registers):
-        fit.row[: len(row)], design[:] = row, designs[index]
-        statuses[index], after[index] = fit.perform(address, fit.address), design
-    return statuses, after

@@ -7,7 +7,6 @@ from typing import Any, Self
 from streamest.errors import UserError
 from streamest.estimators.least_squares.fitter import UNNAMED
 from streamest.estimators.least_squares.regressor import LeastSquares
-from streamest.kernels import rows
 from streamest.models.least_squares.nonlinear import NonlinearModel, build
 
 
@@ -18,13 +17,29 @@ class NonlinearRegressor(LeastSquares):
     ----------
     formula
         The target in terms of parameters and keys, such as "a * exp(-t / tau)".
-    start, bounds
-        A first guess, or a (low, high) pair, or both, for each parameter. The estimate stays
-        within the bounds, and the best start between them is searched for.
+    start
+        A first guess for each parameter that has one. It is no prior.
+    bounds
+        A (low, high) pair for each parameter that has one. The estimate stays within the bounds,
+        and the best start between them is searched for.
     buffer
         How many rows are kept, to search on and to linearise again.
-    forgetting, half_life, window, time, target, weight, noise, statistics
-        As in `RLSRegressor`.
+    forgetting
+        The factor by which each sample fades the earlier ones.
+    half_life
+        The time in which a sample's weight halves: a number, a timedelta, or text such as "2h".
+    window
+        How many of the last samples count.
+    time
+        The key that holds the time. In a pandas frame it may be the index.
+    target
+        The target's name.
+    weight
+        A key or formula for each sample's weight.
+    noise
+        The standard deviation of the noise: a number, key or formula. By default it is estimated.
+    statistics
+        Add forecast deviations, recursive residuals and more to the table from `filter`.
 
     Examples
     --------
@@ -43,7 +58,7 @@ class NonlinearRegressor(LeastSquares):
         bounds: Mapping[str, Sequence[float]] | None = None,
         buffer: int = 256,
         forgetting: float = 1.0,
-        half_life: float | datetime.timedelta | None = None,
+        half_life: float | str | datetime.timedelta | None = None,
         window: int | None = None,
         time: str | None = None,
         target: str | None = None,
@@ -55,27 +70,31 @@ class NonlinearRegressor(LeastSquares):
         self.forgetting, self.half_life, self.window = forgetting, half_life, window
         self.time, self.target, self.weight, self.noise = time, target, weight, noise
         self.statistics = statistics
-        self._begin()
         build({"target": UNNAMED} | self._table(), time, None)
 
     @property
     def parameters(self) -> dict[str, float]:
         """The estimate of each parameter: NaN while the samples leave it open."""
-        return self._by_term(self._estimates(rows.STATE)[0])
+        return self._coefficients()
 
     def fit(self, X: Any, y: Any = None, w: Any = None) -> Self:
         """Forget all else, and find the optimum for a frame. Learning can go on from there."""
         from streamest.estimators.least_squares.batch_fit import fit_batch
 
         fresh = self.clone()
-        fresh._count(fit_batch(*fresh._rows(X, y, w, strict=True)))
-        self._fit, self.n_skipped = fresh._fit, fresh.n_skipped
+        fit, given = fresh._rows(X, y, w)
+        fresh._count(fit_batch(fit, given), given)
+        self._become(fresh)
         return self
+
+    def _named_inputs(self) -> list[Any]:
+        model = build({"target": UNNAMED} | self._table(), self.time, None)
+        return list(dict.fromkeys([*filter(None, [self.time]), *model.columns[:-1]]))
 
     def _build(self, names: list[str], targets: list[str]) -> NonlinearModel:
         if len(targets) > 1:
             raise UserError(f"A formula has one target, and y has {len(targets)}.")
-        return build(self._table() | {"target": targets[0]}, self.time, names)
+        return build(self._table() | {"target": targets[0]}, self._time, names)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

@@ -15,8 +15,8 @@ from streamest.kernels.least_squares.factor import (
     rss_of,
 )
 from streamest.kernels.least_squares.plan import (
-    BLOCKS,
     CORRELATION,
+    FACTOR,
     HELD,
     NOISE_MASS,
     RESIDUALS,
@@ -24,9 +24,9 @@ from streamest.kernels.least_squares.plan import (
     TRACKED_DOF,
     FitPlan,
 )
-from streamest.kernels.least_squares.step import given_sigma
+from streamest.kernels.least_squares.step import given_sigma, noise_is_open, residual_noise
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill
 
 # How many roundings of its own size a tracked variance may gather.
@@ -61,14 +61,16 @@ def dof(plan: FitPlan, state: Floats) -> float:
 @kernel
 def noise_covariance(plan: FitPlan, state: Floats, a: int, b: int) -> float:
     """σ² of a target, or the covariance between the noise of two."""
+    if plan.noise_at and state[plan.noise_at]:
+        return max(state[plan.noise_at], residual_noise(plan, state))
     sigma = given_sigma(plan, state)
     if sigma:
         return sigma * sigma * (a == b)
-    if not state[RESIDUALS]:
+    if noise_is_open(plan, state, a) or noise_is_open(plan, state, b):
         return np.nan
     if plan.second_at and not state[TRACKED]:
-        call(plan.refresh, plan, state)
-    return rss_of(plan, state + BLOCKS)[a * plan.targets + b] / dof(plan, state)
+        plan.refresh(state)
+    return rss_of(plan, state + FACTOR)[a * plan.targets + b] / dof(plan, state)
 
 
 @kernel
@@ -91,7 +93,7 @@ def _apply_second(plan: FitPlan, state: Floats, vector: Floats, result: Floats) 
 
 def refresh(plan: FitPlan, state: Floats) -> int:
     """Work out the covariance, and the degrees of freedom tr(WC) − tr(A⁻¹B), from the factors."""
-    terms, factor, column, other = plan.terms, state + BLOCKS, plan.gain, plan.moved
+    terms, factor, column, other = plan.terms, state + FACTOR, plan.gain, plan.second_product
     sandwich, state[TRACKED_DOF] = _is_sandwich(plan, state), state[NOISE_MASS]
     for i in range(terms):
         fill(column, 0.0, terms)
@@ -117,7 +119,7 @@ def track(plan: FitPlan, state: Floats) -> int:
     The coefficients will move by k times the forecast's error. If that error has variance v,
     and covariance −m with the coefficients, S becomes S − kmᵀ − mkᵀ + vkkᵀ.
     """
-    terms, factor, gain, moved = plan.terms, state + BLOCKS, plan.gain, plan.moved
+    terms, factor, gain, moved = plan.terms, state + FACTOR, plan.gain, plan.second_product
     own = plan.decay / plan.weight
     leverage = project(plan, factor, plan.design, abs(own))
     if leverage == np.inf or (state[HELD] and state[TRACKED] > terms):
@@ -151,13 +153,23 @@ def track(plan: FitPlan, state: Floats) -> int:
 def forecast_std(plan: FitPlan, state: Floats) -> int:
     """The standard deviation of a new reading about its forecast, into `plan.predicted_std`."""
     noise = plan.variance if 0.0 < plan.variance < np.inf else np.nan
-    spread = project(plan, state + BLOCKS, plan.design, noise if noise > 0.0 else 1.0)
+    spread = project(plan, state + FACTOR, plan.design, noise if noise > 0.0 else 1.0)
     if spread == np.inf:
         spread = np.nan
     elif _is_sandwich(plan, state):
-        back_substitute(plan, state + BLOCKS, plan.gain, plan.terms)
-        spread = _apply_second(plan, state, plan.gain, plan.moved)
+        back_substitute(plan, state + FACTOR, plan.gain, plan.terms)
+        spread = _apply_second(plan, state, plan.gain, plan.second_product)
     for target in range(plan.targets):
         variance = noise_covariance(plan, state, target, target) * (noise + spread)
         plan.predicted_std[target] = np.sqrt(variance)
+    add_forecast_bias(plan, state)
     return 0
+
+
+@inline
+def add_forecast_bias(plan: FitPlan, state: Floats) -> None:
+    """Widen `plan.predicted_std` by what the coefficients' bias may do to this row."""
+    if state[HELD] and plan.held_bias(state):
+        for target in range(plan.targets):
+            bias = dot(plan.design, plan.bias + target * plan.terms, plan.terms)
+            plan.predicted_std[target] = np.hypot(plan.predicted_std[target], bias)

@@ -2,11 +2,17 @@
 
 import numpy as np
 
-from streamest.kernels.least_squares.factor import energy_of, rotate, row_of, rss_of
+from streamest.kernels.least_squares.factor import (
+    back_substitute,
+    energy_of,
+    rotate,
+    row_of,
+    rss_of,
+)
 from streamest.kernels.least_squares.plan import (
-    BLOCKS,
     COUNT,
     DOWNDATES,
+    FACTOR,
     HELD,
     MASS,
     RESIDUALS,
@@ -14,13 +20,15 @@ from streamest.kernels.least_squares.plan import (
     FitPlan,
 )
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import dot, fill
 
 # A coefficient is held while the information on it is below this share of its peak,
 _HELD_BELOW = 1e-3
 # unless the data put it five standard errors away for a whole memory and this many more rows.
 _CONTRADICTION, _PATIENCE = 25.0, 10.0
+# From this squared distance on, its standard error allows for a change.
+_SUSPICION = 6.0
 # Below this share of its peak, it is plainly on its way there.
 _WANING = 0.2
 # Below this share of its column's energy, a pivot is too near rounding to contradict anything.
@@ -37,7 +45,7 @@ _MOST_PASSES = 4
 @inline
 def _hold(plan: FitPlan, state: Floats, peaks: Floats, contradictions: Floats) -> None:
     """Solve for the coefficients that are not held, given those that are."""
-    terms, targets, factor = plan.terms, plan.targets, state + BLOCKS
+    terms, targets, factor = plan.terms, plan.targets, state + FACTOR
     rss, energy, held = rss_of(plan, factor), energy_of(plan, factor), 0.0
     for i in range(terms - 1, -1, -1):
         row, level = row_of(plan, factor, i), factor[i] / state[MASS]
@@ -67,13 +75,13 @@ def guard(plan: FitPlan, state: Floats) -> int:
     guard's block has that solution, and each term's peak and last information per row, and a
     count: 0 if the term is free, else 1 + the rows in a row that have contradicted it.
     """
-    terms, pivots, second = plan.terms, state + BLOCKS, state + plan.second_at
+    terms, pivots, second = plan.terms, state + FACTOR, state + plan.second_at
     peaks = state + (plan.guard_at + plan.targets * terms)
     levels, per_row, starved = peaks + terms, 1.0 / state[MASS], False
     for i in range(terms):
         level, peak = pivots[i] * per_row, peaks[i]
         # A spike raises the level once and then fades, so it can at most double the peak.
-        if level > peak and level > levels[i] and (levels[i] or not plan.ridge):
+        if level > peak and level > levels[i] and (levels[i] or not plan.penalised):
             peaks[i] = min(level, 2.0 * peak) if peak else level
         levels[i] = level
         starved |= level < _HELD_BELOW * peak
@@ -87,12 +95,39 @@ def guard(plan: FitPlan, state: Floats) -> int:
     return 0
 
 
+def held_bias(plan: FitPlan, state: Floats) -> int:
+    """How far the held coefficients may be from the truth, where the data speak against them.
+
+    If a share f of the memory has seen a change Δ, the free solution has moved by g = fΔ and the
+    residual sum of squares has gained DΔ²f(1 − f), for a pivot D. So Δ is at most g + rss / Dg.
+    """
+    terms, targets, factor, found = plan.terms, plan.targets, state + FACTOR, False
+    for target in range(targets):
+        held, bias = state + (plan.guard_at + target * terms), plan.bias + target * terms
+        rss = rss_of(plan, factor)[target * (targets + 1)]
+        for i in range(terms):
+            row, pivot = row_of(plan, factor, i), factor[i]
+            gap = row[terms + target] - dot(row + (i + 1), held + (i + 1), terms - 1 - i) - held[i]
+            reliable = _UNRELIABLE * energy_of(plan, factor)[i] < pivot < np.inf
+            suspect = reliable and pivot * gap * gap * state[RESIDUALS] > _SUSPICION * rss
+            bias[i] = gap + rss / (pivot * gap) if suspect else 0.0
+            found |= suspect
+        back_substitute(plan, factor, bias, terms)
+    return found
+
+
+@inline
+def window_row(plan: FitPlan, state: Floats, place: int) -> Floats:
+    """A design row that the window keeps, and then its weight."""
+    return state + (plan.window_at + 2 * plan.size + place * (plan.size + 1))
+
+
 @inline
 def is_waning(plan: FitPlan, state: Floats) -> bool:
     """Whether the information on some coefficient is on its way to being starved."""
     peaks, waning = state + (plan.guard_at + plan.targets * plan.terms), False
     for i in range(plan.terms):
-        waning |= state[BLOCKS + i] < _WANING * peaks[i] * state[MASS]
+        waning |= state[FACTOR + i] < _WANING * peaks[i] * state[MASS]
     return waning
 
 
@@ -119,11 +154,10 @@ def slide(plan: FitPlan, state: Floats) -> int:
 
     The window's block has the peaks since it was factored, then each row with its weight.
     """
-    size, window, factor, design = plan.size, plan.window, state + BLOCKS, plan.design
+    size, window, factor, design = plan.size, plan.window, state + FACTOR, plan.design
     peaks = state + plan.window_at
-    kept = peaks + 2 * size
     place = (int(state[COUNT]) - 1) % window
-    oldest = kept + place * (size + 1)
+    oldest = window_row(plan, state, place)
     for i in range(size):
         design[i], oldest[i] = oldest[i], design[i]
     weight, oldest[size] = oldest[size], plan.weight
@@ -132,7 +166,7 @@ def slide(plan: FitPlan, state: Floats) -> int:
         return 0
     plan.weight, plan.variance = -weight, -1.0 / weight
     if state[TRACKED]:
-        call(plan.track, plan, state)
+        plan.track(state)
     rotate(plan, factor, design, -weight)
     state[RESIDUALS] -= 1.0
     state[DOWNDATES] += 1.0
@@ -143,9 +177,8 @@ def slide(plan: FitPlan, state: Floats) -> int:
     fill(factor, 0.0, plan.factor_width)
     fill(peaks, 0.0, 2 * size)
     state[RESIDUALS] = state[DOWNDATES] = 0.0
-    if plan.prior:
-        call(plan.prior, plan, state)
+    plan.prior(state)
     for age in range(window):
-        row = kept + (place + 1 + age) % window * (size + 1)
+        row = window_row(plan, state, (place + 1 + age) % window)
         state[RESIDUALS] += rotate(plan, factor, row, row[size]) < np.inf
     return 0

@@ -19,8 +19,18 @@ from streamest.kernels.least_squares.givens import (
 )
 from streamest.kernels.least_squares.plan import FitPlan
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, stack
-from streamest.kernels.runtime.simd import LANES, add_scaled, copy, dot, fill, load, spread, store
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import (
+    LANES,
+    add_scaled,
+    copy,
+    dot,
+    fill,
+    load,
+    spread,
+    stack,
+    store,
+)
 
 # A pivot this small beside its column's energy is rounding error,
 NEGLIGIBLE = 1e-26
@@ -51,6 +61,16 @@ def row_of(plan: FitPlan, factor: Floats, i: int) -> Floats:
     return factor + (first + i * (size - 1) - (i * (i + 1) >> 1) - 1)
 
 
+@inline
+def explained(plan: FitPlan, factor: Floats, column: int) -> float:
+    """The part of a target's sum of squares that the terms after the intercept explain."""
+    total = 0.0
+    for i in range(plan.intercept, plan.terms):
+        if factor[i] < np.inf:
+            total += factor[i] * row_of(plan, factor, i)[column] ** 2
+    return total
+
+
 @kernel
 def back_substitute(plan: FitPlan, factor: Floats, vector: Floats, count: int) -> None:
     """vector = U⁻¹ vector, over the first `count` terms."""
@@ -61,7 +81,7 @@ def back_substitute(plan: FitPlan, factor: Floats, vector: Floats, count: int) -
 @kernel
 def _is_new_direction(plan: FitPlan, factor: Floats, i: int, pivot: float) -> bool:
     """Whether what is left of column i, after the earlier ones, is more than their rounding."""
-    parts, energy = plan.null, energy_of(plan, factor)
+    parts, energy = plan.null_vector, energy_of(plan, factor)
     fill(parts, 0.0, i)
     parts[i] = 1.0
     back_substitute(plan, factor, parts, i + 1)
@@ -81,7 +101,7 @@ def fade(plan: FitPlan, factor: Floats, decay: float) -> None:
 @inline
 def _four_are_plain(plan: FitPlan, factor: Floats, i: int) -> bool:
     """Whether the next four pivots need no special care, and there is something to turn."""
-    if i < plan.intercept or i + LANES > plan.terms or plan.work[i] == 0.0:
+    if i < plan.intercept or i + LANES > plan.terms or plan.remainder[i] == 0.0:
         return False
     pivots, energy, plain = factor + i, energy_of(plan, factor) + i, True
     for j in range(LANES):
@@ -95,6 +115,7 @@ def _raise_pivot(
 ) -> tuple[float, float, float, float]:
     """Returns the row's variance and weight after this pivot, and the rotation's c and s.
 
+    In Gentleman's terms, d' = d + wz², c = d / d', s = wz / d' and w' = wc.
     Carrying 1/weight keeps the divisions out of the chain from one pivot to the next.
     """
     scaled = z / pivot[0]
@@ -121,10 +142,10 @@ def rotate(plan: FitPlan, factor: Floats, values: Floats, weight: float) -> floa
     """Add a row, or with a negative weight take it out. Returns 1/weight + xᵀ(XᵀWX)⁻¹x.
 
     That is infinite for a row that shows a new direction. Otherwise the forecasts made before
-    the row are left in `plan.fitted`, and their errors in the targets of `plan.work`.
+    the row are left in `plan.fitted`, and their errors in the targets of `plan.remainder`.
     """
     terms, targets, size = plan.terms, plan.targets, plan.size
-    work, fitted, energy = plan.work, plan.fitted, energy_of(plan, factor)
+    work, fitted, energy = plan.remainder, plan.fitted, energy_of(plan, factor)
     _begin(work, energy, values, weight, size)
     for target in range(1, targets):
         fitted[target] = 0.0
@@ -181,7 +202,7 @@ def project(plan: FitPlan, factor: Floats, values: Floats, variance: float) -> f
 
     The forecasts are left in `plan.fitted`, and D⁻¹U⁻ᵀx in `plan.gain`.
     """
-    terms, size, work, energy = plan.terms, plan.size, plan.work, energy_of(plan, factor)
+    terms, size, work, energy = plan.terms, plan.size, plan.remainder, energy_of(plan, factor)
     copy(work, values, terms)
     for target in range(plan.targets):
         work[terms + target] = 0.0
@@ -245,7 +266,7 @@ def mark_determined(plan: FitPlan, factor: Floats, marks: Floats) -> int:
 
     One null vector with unrelated free entries moves every coefficient that any can move.
     """
-    terms, null, energy = plan.terms, plan.null, energy_of(plan, factor)
+    terms, null, energy = plan.terms, plan.null_vector, energy_of(plan, factor)
     largest, last, determined = 0.0, -1, 0
     for i in range(terms - 1, -1, -1):
         if factor[i] == 0.0:

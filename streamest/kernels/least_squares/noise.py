@@ -8,35 +8,45 @@ import numpy as np
 
 from streamest.kernels.least_squares.factor import fade, rotate
 from streamest.kernels.least_squares.plan import (
-    BLOCKS,
     CORRELATION,
+    FACTOR,
     NOISE_MASS,
     FitPlan,
 )
 from streamest.kernels.least_squares.step import count_residual
 from streamest.kernels.runtime.memory import Floats
-from streamest.kernels.runtime.simd import copy, fill
+from streamest.kernels.runtime.plans import Plan
+from streamest.kernels.runtime.simd import copy
 
 
-def prior(plan: FitPlan, state: Floats) -> int:
+class PriorPlan(Plan):
+    fit: FitPlan
+    ridge: float
+    constraints: Floats  # a factor that holds nothing else
+    unit_row: Floats  # scratch
+
+
+def prior(plan: PriorPlan, state: Floats) -> int:
     """Put the constraints into an empty factor, and the ridge penalty as one row for each term."""
-    if plan.constrained:
-        copy(state + BLOCKS, plan.constraints, plan.factor_width)
-    unit = plan.spare
-    fill(unit, 0.0, plan.size)
-    for i in range(plan.intercept, plan.terms if plan.ridge else 0):
+    fit, unit = plan.fit, plan.unit_row
+    if fit.constrained:
+        copy(state + FACTOR, plan.constraints, fit.factor_width)
+    for i in range(fit.intercept, fit.terms if plan.ridge else 0):
         unit[i] = 1.0
-        if rotate(plan, state + BLOCKS, unit, plan.ridge) < np.inf:
+        if rotate(fit, state + FACTOR, unit, plan.ridge) < np.inf:
             count_residual(state, 1.0)
         state[NOISE_MASS] += 1.0
-        if plan.second_at:
-            rotate(plan, state + plan.second_at, unit, plan.ridge)
+        if fit.second_at:
+            rotate(fit, state + fit.second_at, unit, plan.ridge)
         unit[i] = 0.0
     return 0
 
 
 def decorrelate(plan: FitPlan, state: Floats) -> int:
-    """Replace the design row by what is new in it under AR(1) noise (Prais and Winsten)."""
+    """Replace the design row by what is new in it under AR(1) noise.
+
+    That is xₜ − ρxₜ₋₁, with the variance 1 − ρ² (Prais and Winsten).
+    """
     design, previous = plan.design, state + plan.previous_at
     correlation, scale = state[CORRELATION], np.sqrt(plan.weight)
     for i in range(plan.size):
@@ -64,10 +74,4 @@ def second(plan: FitPlan, state: Floats) -> int:
     scale = np.sqrt(plan.variance)
     for i in range(plan.size):
         sums[i] = decay * correlation * sums[i] + scale * plan.design[i]
-    return 0
-
-
-def add_noise_row(plan: FitPlan, state: Floats) -> int:
-    """Add the design row, which is one of LᵀX for a block with C = LLᵀ, to B alone."""
-    rotate(plan, state + plan.second_at, plan.design, 1.0)
     return 0

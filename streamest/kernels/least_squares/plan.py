@@ -1,13 +1,9 @@
-"""The plan and the state that the least-squares kernels share."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+"""The core of the least-squares plan and state. Each feature adds a plan of its own to it."""
 
 from streamest.kernels.rows import HEADER, RowPlan
-from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
+from streamest.kernels.runtime.memory import Floats, Ints, Routine
 
-# The single values of a state. Its blocks follow, at the offsets that the plan gives.
+# The single values of a fit, which follow the key's clock. The other parts come after the factor.
 (
     COUNT,  # rows learned
     MASS,  # their number after forgetting
@@ -22,7 +18,7 @@ from streamest.kernels.runtime.memory import Floats, Ints, pointer_cast
     DOWNDATES,  # since the window was last factored afresh
     TRACKED,  # 0 if the tracked covariance is stale, else 1 + its updates
     TRACKED_DOF,  # the exact degrees of freedom that go with a sandwich covariance
-    BLOCKS,
+    FACTOR,
 ) = range(HEADER, HEADER + 14)
 
 # What `statistics` adds to a report for each target. The degrees of freedom come last.
@@ -35,14 +31,20 @@ class FitPlan(RowPlan):
     terms: int
     targets: int
     size: int
+    intercept: bool  # whether the first term is one
+    constrained: bool
+    penalised: bool
+    factor_width: int
+    fit_width: int  # where the parts of one fit end
 
     # From the registers to a design row.
-    code: Ints
+    evaluate: Routine[Floats]
     sources: Ints  # the register of each value
+    inputs: int  # a row is rejected without these first columns,
+    given: int  # and is not learned without these
+    targets_at: int
     weight_at: int
     offset_at: int
-    targets_at: int
-    inputs: int  # a row is rejected without these first columns
 
     forgetting: float
     half_life: float
@@ -50,14 +52,8 @@ class FitPlan(RowPlan):
     ar: float
     whiten: bool
     sigma: float  # 0 to estimate it
-    ridge: float
-    intercept: bool  # whether the first term is one
-    degree: int
-    constrained: bool
-    constraints: Floats  # a factor that holds nothing else
 
-    # Where the blocks of a state start. The factor is at BLOCKS.
-    factor_width: int
+    # Where the parts of a state start, or 0 for those that it lacks.
     sums_at: int  # of each target, then of its recursive residuals
     tracked_at: int
     second_at: int
@@ -65,55 +61,59 @@ class FitPlan(RowPlan):
     guard_at: int
     window_at: int
     estimate_at: int  # the parameters of a nonlinear model
-    origins_at: int  # of each feature, if its powers are taken about one
+    noise_at: int  # a calibrated σ²
 
-    # Routines, or 0 for those that the model does not need.
-    predict: int  # a step that only forecasts
-    prior: int
-    decorrelate: int
-    second: int
-    guard: int
-    slide: int
-    track: int
-    refresh: int
-    forecast: int
-    forecast_std: int
-    statistics: int
-    follow: int
-    centre: int
-    raw_coefficients: int
-    raw_covariance: int
+    # What features do to a state, in the order of a step.
+    prior: Routine[Floats]
+    follow: Routine[Floats]
+    centre: Routine[Floats]
+    forecast: Routine[Floats]
+    forecast_std: Routine[Floats]
+    set_reach: Routine[Floats]
+    decorrelate: Routine[Floats]
+    track: Routine[Floats]
+    second: Routine[Floats]
+    guard: Routine[Floats]
+    slide: Routine[Floats]
+    calibrate: Routine[Floats, float, float]  # (state, the row's error, its stated variance)
+
+    # What they add to a report.
+    refresh: Routine[Floats]
+    to_raw: Routine[Floats, Floats]  # (state, one target's coefficients)
+    raw_marks: Routine[Floats]
+    raw_covariance: Routine[Floats, Floats]  # (state, where to put it)
+    held_bias: Routine[Floats]  # returns whether it has filled `bias`, about the origins
+    rival_bias: Routine[Floats]  # the same, for raw powers
+    statistics: Routine[Floats, Floats]  # (state, where to put them)
+    intervals: bool
+    always_std: bool  # whether each step needs `forecast_std`, at any detail
+
+    # Steps that only forecast: from all features, and from those that a row has.
+    predict: Routine[Floats]
+    predict_reduced: Routine[Floats]
 
     # The row in hand.
     design: Floats
     weight: float  # in the fit
     variance: float  # of its noise, in units of σ²
+    leverage: float  # xᵀ(XᵀWX)⁻¹x, as `forecast` left it
     decay: float  # of all that came before it
     nis: float
-    predicted: Floats  # [targets]
-    predicted_std: Floats  # [targets]
-    residuals: Floats  # [targets], recursive
+    predicted: Floats  # [targets], like the next four
+    predicted_std: Floats
+    reach: Floats  # half the width of the interval, in standard deviations
+    residuals: Floats  # recursive
+    noises: Floats  # σ², as the rows before it suggest
 
-    # Scratch, of `size` values each.
-    work: Floats
+    # The report in hand.
+    marks: Floats  # [terms]: 1 for a coefficient that is determined, else NaN
+    bias: Floats  # [targets, terms]: a possible error that the covariance leaves out
+    dofs: Floats  # [targets]
+    raw_triangle: Floats  # the covariance of raw powers, laid out as the tracked one
+
+    # Scratch of the factor's kernels, of `size` values each.
+    remainder: Floats  # what the pivots so far leave of a row
     fitted: Floats
     gain: Floats
-    moved: Floats
-    spare: Floats
-    null: Floats
-    # Scratch for the covariance of raw powers: in full, and laid out as the tracked one.
-    square: Floats
-    triangle: Floats
-
-    @contextmanager
-    def changed(self, **values: Any) -> Iterator[None]:
-        """Set some fields for a while."""
-        before = {name: getattr(self, name, 0) for name in values}
-        self.set(**values)
-        try:
-            yield
-        finally:
-            self.set(**before)
-
-
-fit_plan_at = pointer_cast(FitPlan)
+    null_vector: Floats
+    second_product: Floats

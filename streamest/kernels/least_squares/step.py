@@ -1,13 +1,20 @@
-"""One row of least squares: read it, place it in time, forecast it and learn it."""
+"""One row of least squares: read it, forecast it and learn it."""
 
 import numpy as np
 
-from streamest.kernels.least_squares.factor import fade, project, rotate, rss_of
+from streamest.kernels.least_squares.factor import (
+    energy_of,
+    explained,
+    fade,
+    project,
+    rotate,
+    rss_of,
+)
 from streamest.kernels.least_squares.plan import (
     AGE,
-    BLOCKS,
     CORRELATION,
     COUNT,
+    FACTOR,
     FADED,
     HELD,
     MASS,
@@ -17,31 +24,30 @@ from streamest.kernels.least_squares.plan import (
     TRACKED,
     UNIT_NOISE,
     FitPlan,
-    fit_plan_at,
 )
 from streamest.kernels.rows import (
     BAD_NOISE,
     COLUMNS,
     LATE,
-    LATE_RUN,
     MISSING,
-    MOST_LATE_ROWS,
     NO_INPUT,
     NOT_FINITE,
     OK,
-    RESET,
-    STARTED,
+    OUTLIER,
     STD,
-    TIME,
-    elapsed,
-    stamp,
 )
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import all_finite, dot, fill, finite
 
 # However long a gap is, the past keeps enough weight to settle what new rows leave open.
-_LEAST_DECAY = 1e-30
+LEAST_DECAY = 1e-30
+# A row's weighted square must be so far below the largest float that their sum stays finite.
+LARGEST_SQUARE = 1e300
+# Residuals are rounding at this share of the target's sum of squares, about zero or its mean.
+_ROUNDING, _ROUNDING_OF_SCATTER = 1e-31, 1e-24
+# So many rows that a varying target fits exactly show that it has no noise.
+_ROWS_WITHOUT_NOISE = 10.0
 
 
 @kernel
@@ -54,55 +60,98 @@ def _diagnose(plan: FitPlan) -> int:
     for i in range(plan.terms if plan.estimate_at else 0):
         design[i] = design[i] if design[i] == design[i] else 0.0
     if not finite(dot(design, design, plan.terms) + row[plan.offset_at]):
-        return NOT_FINITE if finite(row[TIME]) else NO_INPUT
-    if not (all_finite(row + COLUMNS, plan.columns) and weight == weight and weight != 0.0):
+        return NOT_FINITE
+    if not (_is_complete(plan) and weight == weight and weight != 0.0):
         return MISSING
     if weight < 0.0 or not finite(weight):
         return BAD_NOISE
-    return OK if finite(weight * dot(design, design, plan.size)) else NOT_FINITE
+    if not weight * (dot(design, design, plan.terms) + row[plan.offset_at] ** 2) < LARGEST_SQUARE:
+        return NOT_FINITE
+    return OK if weight * dot(design, design, plan.size) < LARGEST_SQUARE else OUTLIER
+
+
+@inline
+def _is_complete(plan: FitPlan) -> bool:
+    has_targets = all_finite(plan.row + plan.targets_at, plan.targets)
+    return has_targets and all_finite(plan.row + COLUMNS, plan.given)
 
 
 @kernel
 def read_row(plan: FitPlan) -> int:
     """Turn the registers into a design row and its weight. Returns a status."""
     row, design, sources, suspect = plan.row, plan.design, plan.sources, False
-    if plan.code[0]:
-        call(plan.evaluate, plan.code, row)
-        suspect = not all_finite(row + COLUMNS, plan.columns)  # a formula may hide it
+    if plan.evaluate:
+        plan.evaluate(row)
+        suspect = not _is_complete(plan)  # a formula may hide it
     for i in range(plan.size):
         design[i] = row[sources[i]]
-    size, weight = dot(design, design, plan.size), row[plan.weight_at]
+    square, weight = dot(design, design, plan.size), row[plan.weight_at]
     plan.variance = 1.0 / weight
     plan.weight = weight if plan.whiten else 1.0
-    if suspect or not (weight > 0.0 and finite(weight * size)):
+    if suspect or not (weight > 0.0 and weight * square < LARGEST_SQUARE):
         return _diagnose(plan)
     return OK
 
 
 @inline
-def arrive(plan: FitPlan, state: Floats) -> int:
-    """Move the state's clock to the row. Returns OK, LATE or RESET."""
-    status, span = OK, elapsed(state, plan.row) if plan.timed else 1.0
-    if state[STARTED] and span < 0.0:
-        if state[LATE_RUN] < MOST_LATE_ROWS:
-            state[LATE_RUN] += 1.0
-            return LATE
-        fill(state, 0.0, plan.width)
-        status = RESET
-    if not state[STARTED]:
-        state[FADED] = 1.0
-        if plan.prior:
-            call(plan.prior, plan, state)
+def begin(plan: FitPlan, state: Floats) -> None:
+    """Make an empty fit ready for its first row."""
+    state[FADED] = 1.0
+    plan.prior(state)
+
+
+@inline
+def pass_time(plan: FitPlan, state: Floats) -> None:
+    if not state[FADED]:
+        begin(plan, state)
     elif state[COUNT]:
-        state[AGE] += span
-    stamp(state, plan.row)
-    return status
+        state[AGE] += plan.span
 
 
 @inline
 def given_sigma(plan: FitPlan, state: Floats) -> float:
-    """σ if it is known, else 0."""
+    """σ if it is known, else 0. With calibration, a given one serves only for the first rows."""
+    if plan.noise_at and state[RESIDUALS] >= 3.0:
+        return 0.0
     return plan.sigma if plan.sigma else state[UNIT_NOISE]
+
+
+@kernel
+def _agree_by_chance(plan: FitPlan, state: Floats, target: int) -> bool:
+    factor, column = state + FACTOR, plan.terms + target
+    rss, energy = rss_of(plan, factor)[target * (plan.targets + 1)], energy_of(plan, factor)[column]
+    scatter = explained(plan, factor, column)
+    if not scatter > _ROUNDING * energy:
+        return rss <= _ROUNDING * energy
+    exact = rss <= max(_ROUNDING * energy, _ROUNDING_OF_SCATTER * scatter)
+    return exact and state[RESIDUALS] < _ROWS_WITHOUT_NOISE
+
+
+@inline
+def noise_is_open(plan: FitPlan, state: Floats, target: int) -> bool:
+    """Whether the residuals say nothing of σ: there are none, or a few rows merely agree."""
+    factor = state + FACTOR
+    rss = rss_of(plan, factor)[target * (plan.targets + 1)]
+    if rss > _ROUNDING_OF_SCATTER * energy_of(plan, factor)[plan.terms + target]:
+        return not state[RESIDUALS]
+    return not state[RESIDUALS] or _agree_by_chance(plan, state, target)
+
+
+@inline
+def noise_so_far(plan: FitPlan, state: Floats, target: int) -> float:
+    """σ², as given or as the recursive residuals suggest. NaN while it is open."""
+    sigma = given_sigma(plan, state)
+    if sigma:
+        return sigma * sigma
+    if noise_is_open(plan, state, target):
+        return np.nan
+    return rss_of(plan, state + FACTOR)[target * (plan.targets + 1)] / state[RESIDUALS]
+
+
+@inline
+def residual_noise(plan: FitPlan, state: Floats) -> float:
+    """The mean squared residual of a fit of one target, or 0 if it has none."""
+    return rss_of(plan, state + FACTOR)[0] / state[RESIDUALS] if state[RESIDUALS] else 0.0
 
 
 @inline
@@ -119,11 +168,19 @@ def count_residual(state: Floats, share: float) -> None:
 
 
 @inline
+def next_decay(plan: FitPlan, state: Floats) -> float:
+    """What the next row to be learned will leave of the weight of those before it."""
+    if plan.half_life:
+        return max(float(np.exp2(-state[AGE] / plan.half_life)), LEAST_DECAY)
+    return plan.forgetting if state[COUNT] else 1.0
+
+
+@inline
 def _forget(plan: FitPlan, state: Floats) -> None:
     """Fade the past by `plan.decay`, and count the new row."""
     decay = plan.decay
     if decay != 1.0:
-        fade(plan, state + BLOCKS, decay)
+        fade(plan, state + FACTOR, decay)
         state[RESIDUALS] *= decay
         state[RESIDUALS_SQUARED] *= decay * decay
         state[FADED] = max(state[FADED] * decay, 1e-100)
@@ -134,13 +191,15 @@ def _forget(plan: FitPlan, state: Floats) -> None:
 
 @inline
 def _update(plan: FitPlan, state: Floats) -> bool:
-    """Rotate the row in, and note its residuals. Returns whether it had a forecast."""
-    factor, targets, sigma = state + BLOCKS, plan.targets, given_sigma(plan, state)
-    rss, residuals = rss_of(plan, factor), plan.residuals
-    for target in range(targets):  # the variances that the rows before this one suggest
-        earlier = rss[target * (targets + 1)]
-        residuals[target] = sigma * sigma if sigma else earlier / state[RESIDUALS]
-    variance = rotate(plan, factor, plan.design, plan.weight)
+    """Rotate the row in, and note its residuals. Returns whether it had a forecast.
+
+    The recursive residual is (y − xᵀb) / √(1/w + xᵀ(XᵀWX)⁻¹x), as in Brown, Durbin and Evans
+    (1975). Its square over σ² is the normalised innovation squared, NIS.
+    """
+    targets, residuals, noises = plan.targets, plan.residuals, plan.noises
+    for target in range(targets):
+        noises[target] = noise_so_far(plan, state, target)
+    variance = rotate(plan, state + FACTOR, plan.design, plan.weight)
     if variance == np.inf:
         state[TRACKED] = 0.0
         clear_residuals(plan)
@@ -148,8 +207,8 @@ def _update(plan: FitPlan, state: Floats) -> bool:
     share = plan.weight * plan.variance
     nis, scale, cusums = 0.0, 1.0 / np.sqrt(variance * share), state + (plan.sums_at + targets)
     for target in range(targets):
-        residual = plan.work[plan.terms + target] * scale
-        nis += residual * residual / residuals[target]
+        residual = plan.remainder[plan.terms + target] * scale
+        nis += residual * residual / noises[target]
         residuals[target] = residual
         cusums[target] += residual
     plan.nis = nis if finite(nis) else np.nan
@@ -160,17 +219,13 @@ def _update(plan: FitPlan, state: Floats) -> bool:
 @kernel
 def absorb(plan: FitPlan, state: Floats, keep_forecast: bool) -> None:
     """Learn the design row. Unless told to keep them, set the forecasts, which come free."""
-    plan.decay = plan.forgetting if state[COUNT] else 1.0
-    if plan.half_life:
-        plan.decay = max(np.exp2(-state[AGE] / plan.half_life), _LEAST_DECAY)
-    if plan.decorrelate:
-        call(plan.decorrelate, plan, state)
+    plan.decay = next_decay(plan, state)
+    plan.decorrelate(state)
     if plan.detail < STD:
         state[TRACKED] = 0.0
     elif state[TRACKED]:
-        call(plan.track, plan, state)
-    if plan.second:
-        call(plan.second, plan, state)
+        plan.track(state)
+    plan.second(state)
     _forget(plan, state)
     known = _update(plan, state)
     if not keep_forecast:
@@ -178,10 +233,8 @@ def absorb(plan: FitPlan, state: Floats, keep_forecast: bool) -> None:
             value = plan.fitted[target] + plan.row[plan.offset_at]
             plan.predicted[target] = value if known else np.nan
     state[AGE], state[CORRELATION] = 0.0, plan.ar
-    if plan.guard:
-        call(plan.guard, plan, state)
-    if plan.slide:
-        call(plan.slide, plan, state)
+    plan.guard(state)
+    plan.slide(state)
 
 
 @inline
@@ -190,37 +243,58 @@ def add_to_sums(plan: FitPlan, state: Floats) -> None:
         state[plan.sums_at + target] += plan.row[plan.targets_at + target]
 
 
+@inline
+def pass_over(plan: FitPlan, state: Floats) -> None:
+    """Note a row that is not learned."""
+    clear_residuals(plan)
+    state[CORRELATION] *= plan.ar
+
+
+@inline
+def _needs_std(plan: FitPlan) -> bool:
+    return plan.always_std or (bool(plan.statistics) and plan.detail >= STD)
+
+
 def step(plan: FitPlan, state: Floats) -> int:
     """Take in the row in the registers."""
     status = read_row(plan)
-    if status >= NO_INPUT or not finite(plan.row[TIME]):
-        return max(status, NO_INPUT)
-    arrival = arrive(plan, state)
-    learns = status == OK and arrival != LATE
+    if status >= NO_INPUT:
+        return status
+    pass_time(plan, state)
     if plan.centre:
-        if learns:
-            call(plan.follow, plan, state)
-        call(plan.centre, plan, state)
-    apart = not learns or state[HELD] != 0.0 or plan.decorrelate != 0
-    if plan.statistics and plan.detail >= STD:
-        call(plan.forecast_std, plan, state)
-    if apart:
-        call(plan.forecast, plan, state)
-    if learns:
+        if status == OK:
+            plan.follow(state)
+        plan.centre(state)
+    if _needs_std(plan):
+        plan.forecast_std(state)
+    forecast_first = status != OK or state[HELD] != 0.0 or bool(plan.decorrelate)
+    if forecast_first:
+        plan.forecast(state)
+    if status == OK:
         add_to_sums(plan, state)
-        absorb(plan, state, apart)
+        absorb(plan, state, forecast_first)
     else:
-        clear_residuals(plan)
-        if arrival != LATE:
-            state[CORRELATION] *= plan.ar
-    return arrival if arrival != OK else status
+        pass_over(plan, state)
+    return status
+
+
+def step_late(plan: FitPlan, state: Floats) -> int:
+    """A late row is forecast, and not learned."""
+    status = plan.predict(state)
+    if status >= NO_INPUT:
+        return status
+    if _needs_std(plan):
+        plan.forecast_std(state)
+    clear_residuals(plan)
+    return LATE
 
 
 def forecast(plan: FitPlan, state: Floats) -> int:
     """Forecast the design row into `plan.predicted`: NaN if the rows so far leave that open."""
     terms = plan.terms
     variance = 1.0 / plan.weight if 0.0 < plan.weight < np.inf else 1.0
-    known = project(plan, state + BLOCKS, plan.design, variance) < np.inf
+    plan.leverage = project(plan, state + FACTOR, plan.design, variance)
+    known = plan.leverage < np.inf
     for target in range(plan.targets):
         value = plan.fitted[target]
         if state[HELD]:
@@ -235,41 +309,6 @@ def predict(plan: FitPlan, state: Floats) -> int:
     if status >= NO_INPUT and status != BAD_NOISE:
         fill(plan.predicted, np.nan, plan.targets)
         return status
-    if plan.centre:
-        call(plan.centre, plan, state)
-    return call(plan.forecast, plan, state)
-
-
-def learn_design(plan: FitPlan, state: Floats) -> int:
-    """A step for a design row that the caller has whitened."""
-    arrive(plan, state)
-    add_to_sums(plan, state)
-    plan.weight = plan.variance = 1.0
-    absorb(plan, state, False)
-    return OK
-
-
-def read_design(plan: FitPlan, state: Floats) -> int:
-    """A step that stops at the design row."""
-    return read_row(plan)
-
-
-def learn_sample(plan_address: int, target: float, weight: float) -> int:
-    """Learn the inputs in the registers. Arguments are the quickest way to pass the rest."""
-    plan = fit_plan_at(plan_address)
-    plan.row[plan.targets_at], plan.row[plan.targets_at + 1] = target, weight
-    return call(plan.step, plan, plan.state)
-
-
-def predict_sample(plan_address: int) -> float:
-    """The first target's forecast for the inputs in the registers."""
-    plan = fit_plan_at(plan_address)
-    call(plan.predict, plan, plan.state)
-    forecast: float = plan.predicted[0]
-    return forecast
-
-
-def perform(routine: int, plan_address: int) -> int:
-    """Run a routine on the plan's own state."""
-    plan = fit_plan_at(plan_address)
-    return call(routine, plan, plan.state)
+    plan.centre(state)
+    plan.forecast(state)
+    return status

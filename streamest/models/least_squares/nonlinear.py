@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,12 +10,13 @@ from streamest.errors import UserError
 from streamest.kernels import rows
 from streamest.kernels.least_squares.nonlinear import descent, review, step
 from streamest.kernels.least_squares.nonlinear.plan import SCHEDULE, CurvePlan
-from streamest.kernels.runtime.compiler import routine
 from streamest.models.formulas.expressions import derivative, variable
 from streamest.models.formulas.parser import Scope
+from streamest.models.least_squares.layout import FACTOR_PARTS, Shape
 from streamest.models.least_squares.regression import FitSettings, Regression
 from streamest.models.least_squares.simulation import evaluate, feed
 from streamest.models.model import Simulator
+from streamest.models.state import DamagedState, Part
 from streamest.settings import read_settings
 
 MAX_PARAMETERS = 64
@@ -24,6 +25,10 @@ MAX_BUFFER = 10_000
 # Where between its bounds a parameter starts. The middle is often zero, or a point of symmetry.
 _OFF_CENTRE = 0.382
 _UNBOUNDED = (-math.inf, math.inf)
+# The plan's scratch.
+_FACTORS = ("accepted", "attempted", "pinned")
+_POINTS = ("proposal", "candidate", "heat_winner", "best")
+_VECTORS = (*_POINTS, "scales", "unit_row", "slopes", "travelled", "gradient")
 
 
 class NonlinearSettings(FitSettings, frozen=True, kw_only=True):
@@ -82,41 +87,43 @@ class NonlinearModel(Regression):
         self.buffer = settings.window or settings.buffer
         self._row_width = rows.COLUMNS + len(self.columns) + 1
         terms = len(self.labels)
-        self.lay_out(
-            terms,
-            sandwich=settings.fades,
-            kept=self.buffer,
-            estimate=3 * terms,
-            schedule=SCHEDULE,
-            sample=self.buffer * (self._row_width + 1),
-        )
+        kept = {"estimate": 3 * terms, "schedule": SCHEDULE}
+        kept["sample"] = self.buffer * (self._row_width + 1)
+        more = tuple(Part(name, size, in_format_1=True) for name, size in kept.items())
+        fades = settings.fades
+        self.shape = Shape(terms, 1, sandwich=fades, guarded=fades, kept=self.buffer, more=more)
+        self.set_schema(self.shape.schema)
 
-    def plan(self) -> CurvePlan:
+    def plan(self, *, inspected: bool = False) -> CurvePlan:
         registers = self.registers()
         first = registers.variables(self.parameters)
         residual = self.scope.column(self.settings.target) - self.formula
-        plan = CurvePlan(**self.fields(registers, [*self.slopes, residual], self.formula))
-        points = "scales", "proposal", "candidate", "heat_winner", "best"
-        plan.set(
-            step=routine(step.step),
-            review=routine(review.review),
-            linearise=routine(descent.linearise),
-            descend=routine(descent.descend),
-            search=routine(descent.search) if self.searches else 0,
-            parameters=plan.array("row")[first:],
-            start=self.start,
-            lower=self.lower,
-            upper=self.upper,
-            buffer=self.buffer,
-            registers=self._row_width,
-            saved=np.zeros(self._row_width),
-            **{name: np.zeros(self.factor_width) for name in ("accepted", "attempted", "pinned")},
-            **{name: np.zeros(self.size) for name in points},
-        )
+        reading = self.reading_fields(registers, [*self.slopes, residual], self.formula)
+        plan = self.new_plan(CurvePlan, self.shape, reading, inspected)
+        plan.set(step=step.step, step_late=step.step_late, predict=step.predict)
+        plan.set(review=review.review, linearise=descent.linearise, descend=descent.descend)
+        plan.set(search=descent.search if self.searches else None)
+        plan.set(parameters=reading["row"][first:], start=self.start)
+        plan.set(lower=self.lower, upper=self.upper, buffer=self.buffer, registers=self._row_width)
+        plan.set(schedule_at=self.schema.at("schedule"), sample_at=self.schema.at("sample"))
+        plan.scratch(saved=self._row_width, **dict.fromkeys(_FACTORS, plan.factor_width))
+        plan.scratch(**dict.fromkeys(_VECTORS, plan.size))
         return plan
 
-    def predictor(self) -> int:
-        return routine(step.predict)
+    def carried_from(self, old: Self, states: np.ndarray) -> np.ndarray:
+        """Only the bounds, the start, a constant noise and the rate of forgetting may change."""
+        self.check_same_rows(old)
+        ours, theirs = ((m.formula, m.labels, m.columns, m.settings.window) for m in (self, old))
+        if ours != theirs or self.buffer != old.buffer:
+            raise DamagedState("a nonlinear fit must keep its formula, its buffer and its window")
+        states[:, old.schema["held"]] *= self.settings.fades
+        carried = self.schema.restore(states, old.schema.layout)
+        if self.shape.sandwich != old.shape.sandwich:
+            carried[:, self.schema["tracked"]] = 0.0
+        if self.shape.sandwich and not old.shape.sandwich:  # so far B = A
+            for name in FACTOR_PARTS:
+                carried[:, self.schema[f"second_{name}"]] = carried[:, self.schema[name]]
+        return carried
 
     def simulator(self, random: np.random.Generator, keys: int) -> Simulator:
         """Each key's parameters are in the middle half of their bounds, or else are the start."""

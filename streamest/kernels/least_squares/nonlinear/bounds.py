@@ -13,7 +13,7 @@ _PIN = 1e12
 @kernel
 def pull(plan: CurvePlan, factor: Floats, i: int, value: float, weight: float) -> None:
     """Add a row which says that coefficient i is `value`."""
-    unit = plan.spare
+    unit = plan.unit_row
     fill(unit, 0.0, plan.size)
     unit[i], unit[plan.terms] = 1.0, value
     rotate(plan, factor, unit, weight)

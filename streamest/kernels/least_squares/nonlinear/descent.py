@@ -8,7 +8,7 @@ from streamest.kernels.least_squares.nonlinear.plan import CurvePlan
 from streamest.kernels.least_squares.nonlinear.sample import recall, sample_size, uniform
 from streamest.kernels.least_squares.plan import COUNT
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import copy, fill, finite
 
 MOST_STEPS = 60
@@ -38,7 +38,7 @@ def linearise(plan: CurvePlan, state: Floats) -> int:
 def _misfit(plan: CurvePlan, state: Floats, point: Floats) -> float:
     """The kept rows' weighted sum of squares at `point`."""
     copy(plan.parameters, point, plan.terms)
-    usable = call(plan.linearise, plan, state)
+    usable = plan.linearise(state)
     return energy_of(plan, plan.attempted)[plan.terms] if usable else np.inf
 
 
@@ -54,14 +54,17 @@ def _beats_best(plan: CurvePlan, cost: float) -> bool:
     return finite(cost) and votes > 1e-3
 
 
-def descend(plan: CurvePlan, state: Floats) -> int:
-    """Move `plan.candidate` downhill for up to `plan.steps`. It may become `plan.best`."""
+def descend(plan: CurvePlan, state: Floats, steps: int) -> int:
+    """Move `plan.candidate` downhill for up to `steps`. It may become `plan.best`.
+
+    A step solves (JᵀWJ + λS)δ = JᵀWr, for the slopes J, the residuals r and a diagonal scale S.
+    """
     terms, point, scales = plan.terms, plan.candidate, plan.scales
     factor, trial = plan.accepted, plan.attempted
     cost, damping = _misfit(plan, state, point), 1e-3
     copy(factor, trial, plan.factor_width)
     fill(scales, 0.0, terms)
-    for _ in range(plan.steps):
+    for _ in range(steps):
         if not finite(cost) or cost - rss_of(plan, factor)[0] <= 1e-12 * cost or damping > 1e9:
             break
         copy(trial, factor, plan.factor_width)
@@ -90,8 +93,7 @@ def descend(plan: CurvePlan, state: Floats) -> int:
 @inline
 def descend_from(plan: CurvePlan, state: Floats, point: Floats, steps: int) -> None:
     copy(plan.candidate, point, plan.terms)
-    plan.steps = steps
-    call(plan.descend, plan, state)
+    plan.descend(state, steps)
 
 
 @inline

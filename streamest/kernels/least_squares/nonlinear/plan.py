@@ -2,7 +2,7 @@
 
 from streamest.kernels.least_squares.plan import FitPlan
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.memory import Floats, Routine
 from streamest.kernels.runtime.simd import copy
 
 # The single values at `schedule_at` in a state.
@@ -38,13 +38,12 @@ class CurvePlan(FitPlan):
     buffer: int
     registers: int  # how many hold a row, with its time and weight
 
-    # Routines. `search` is 0 unless a parameter has two finite bounds.
-    review: int
-    linearise: int
-    descend: int
-    search: int
+    # Routines. `search` is not set unless a parameter has two finite bounds.
+    review: Routine[Floats]
+    linearise: Routine[Floats]
+    descend: Routine[Floats, int]  # (state, the most steps)
+    search: Routine[Floats]
 
-    steps: int  # that a descent may take
     least: float  # the misfit of `best`
 
     # Scratch: a row, three factors, and then `size` values each.
@@ -57,6 +56,10 @@ class CurvePlan(FitPlan):
     candidate: Floats
     heat_winner: Floats
     best: Floats
+    unit_row: Floats
+    slopes: Floats  # the design row as it was first linearised
+    travelled: Floats  # from the origin to the parameters
+    gradient: Floats  # of the misfit that stale linearisations cause
 
 
 @inline
@@ -69,9 +72,3 @@ def settle(plan: CurvePlan, state: Floats, point: Floats) -> None:
 @inline
 def kept_row(plan: CurvePlan, state: Floats, slot: int) -> Floats:
     return state + (plan.sample_at + slot * (plan.registers + 1))
-
-
-@inline
-def kept_design(plan: CurvePlan, state: Floats, slot: int) -> Floats:
-    """The design row, and then its weight."""
-    return state + (plan.window_at + 2 * plan.size + slot * (plan.size + 1))

@@ -6,7 +6,7 @@ parameters were far off would bias the fit for good, while its standard errors s
 
 import numpy as np
 
-from streamest.kernels.least_squares.drift import is_waning
+from streamest.kernels.least_squares.drift import is_waning, window_row
 from streamest.kernels.least_squares.factor import project, rotate
 from streamest.kernels.least_squares.nonlinear.descent import MOST_STEPS, descend_from
 from streamest.kernels.least_squares.nonlinear.plan import (
@@ -14,7 +14,6 @@ from streamest.kernels.least_squares.nonlinear.plan import (
     NEXT_SEARCH,
     USUAL_MISFIT,
     CurvePlan,
-    kept_design,
     settle,
 )
 from streamest.kernels.least_squares.nonlinear.sample import (
@@ -24,9 +23,9 @@ from streamest.kernels.least_squares.nonlinear.sample import (
     sample_size,
 )
 from streamest.kernels.least_squares.plan import (
-    BLOCKS,
     COUNT,
     DOWNDATES,
+    FACTOR,
     HELD,
     NOISE_MASS,
     RESIDUALS,
@@ -35,7 +34,7 @@ from streamest.kernels.least_squares.plan import (
 )
 from streamest.kernels.least_squares.step import count_residual
 from streamest.kernels.runtime.compiler import inline
-from streamest.kernels.runtime.memory import Floats, call
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill, finite
 
 # The bias that old linearisations may cause, in squared standard errors.
@@ -53,14 +52,15 @@ def _audit(plan: CurvePlan, state: Floats) -> tuple[float, float, float]:
     The bias follows from how far each stored linearisation now is from the formula. That is
     free of noise, so a small sample shows it well.
     """
-    terms, estimate, moved, pull = plan.terms, state + plan.estimate_at, plan.moved, plan.proposal
+    terms, estimate = plan.terms, state + plan.estimate_at
+    moved, pull = plan.travelled, plan.gradient
     copy(plan.parameters, estimate, terms)
     copy(moved, estimate, terms)
     add_scaled(moved, -1.0, estimate + terms, terms)
     fill(pull, 0.0, terms)
     cost, mass, rounding = 0.0, 0.0, 0.0
     for slot in range(sample_size(plan, state)):
-        share, old = recall(plan, state, slot), kept_design(plan, state, slot)
+        share, old = recall(plan, state, slot), window_row(plan, state, slot)
         if share != share:
             return np.inf, 1.0, np.inf
         residual, value = plan.design[terms], plan.row[plan.offset_at]
@@ -69,14 +69,14 @@ def _audit(plan: CurvePlan, state: Floats) -> tuple[float, float, float]:
         cost, mass = cost + share * plan.weight * residual * residual, mass + share
         rounding += share * plan.weight * 1e-26 * value * value
     scale = rows_in_fit(plan, state) / sample_size(plan, state)
-    bias = scale * scale * project(plan, state + BLOCKS, pull, 1.0)
+    bias = scale * scale * project(plan, state + FACTOR, pull, 1.0)
     return max(cost, rounding), mass, bias if bias > scale * rounding else 0.0
 
 
 @inline
 def _restart(plan: CurvePlan, state: Floats) -> None:
     """Make the fit that of the kept rows alone, linearised at `plan.best`."""
-    terms, size, factor, second = plan.terms, plan.size, state + BLOCKS, state + plan.second_at
+    terms, size, factor, second = plan.terms, plan.size, state + FACTOR, state + plan.second_at
     copy(plan.parameters, plan.best, terms)
     settle(plan, state, plan.best)
     fill(factor, 0.0, plan.factor_width)
@@ -87,7 +87,7 @@ def _restart(plan: CurvePlan, state: Floats) -> None:
     # A kept row no longer stands for others in the factor.
     thinning = sample_size(plan, state) / rows_in_fit(plan, state)
     for slot in range(sample_size(plan, state)):
-        share, design = recall(plan, state, slot), kept_design(plan, state, slot)
+        share, design = recall(plan, state, slot), window_row(plan, state, slot)
         copy(design, plan.design, size)
         design[size] = plan.weight * thinning
         state[NOISE_MASS] += share
@@ -104,8 +104,8 @@ def _refit(plan: CurvePlan, state: Floats, searches: bool) -> float:
     plan.least = np.inf
     for point in state + plan.estimate_at, plan.start:
         descend_from(plan, state, point, MOST_STEPS)
-    if searches and plan.search:
-        call(plan.search, plan, state)
+    if searches:
+        plan.search(state)
     return plan.least
 
 
@@ -127,14 +127,14 @@ def review(plan: CurvePlan, state: Floats) -> int:
     due = count >= max(schedule[NEXT_SEARCH], 2.0 * plan.terms)
     stale = not bias < _MOST_BIAS * variance
     # As an input sticks, the sample soon knows less than the fit, and must not replace it.
-    varied = not (plan.guard and is_waning(plan, state))
+    varied = not (plan.guard_at and is_waning(plan, state))
     if young or alarmed or (varied and (stale or due)):
         least = _refit(plan, state, due or alarmed)
         elsewhere = cost - least > (_SIGNIFICANT + 2.0 * plan.terms) * least / mass
         if finite(least) and (young or elsewhere or (varied and stale)):
             _restart(plan, state)
             variance = least / mass
-            if plan.guard and (young or elsewhere):
+            if plan.guard_at and (young or elsewhere):
                 fill(state + plan.guard_at, 0.0, 4 * plan.terms)
                 state[HELD] = 0.0
         if due:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from streamest.kernels.least_squares.drift import window_row
 from streamest.kernels.least_squares.nonlinear.plan import (
     DISCOUNT,
     CurvePlan,
-    kept_design,
     kept_row,
 )
 from streamest.kernels.least_squares.plan import COUNT, MASS
@@ -50,13 +50,13 @@ def keep(plan: CurvePlan, state: Floats, surely: bool) -> None:
         slot = (count - 1) % plan.buffer
     else:
         slot = int(uniform(count) * (plan.buffer if surely else rows_in_fit(plan, state)))
-        if slot >= plan.buffer:
+        if not 0 <= slot < plan.buffer:
             return
     row = kept_row(plan, state, slot)
     copy(row, plan.row, plan.registers)
     row[plan.registers] = state[plan.schedule_at + DISCOUNT]
     if not plan.window:  # which has stored it
-        design = kept_design(plan, state, slot)
+        design = window_row(plan, state, slot)
         copy(design, plan.design, plan.size)
         design[plan.size] = plan.weight
 

@@ -1,4 +1,8 @@
-"""One row of recursive Gauss-Newton."""
+"""One row of recursive Gauss-Newton.
+
+At the estimate θ, a row y = f(x, θ*) + noise becomes the linear one y − f(x, θ) + Jᵀ(θ − θ₀) =
+Jᵀ(θ* − θ₀) + noise, where J holds the slopes of f and θ₀ is the factor's origin.
+"""
 
 import numpy as np
 
@@ -7,19 +11,19 @@ from streamest.kernels.least_squares.factor import energy_of, project, rss_of
 from streamest.kernels.least_squares.nonlinear.bounds import place
 from streamest.kernels.least_squares.nonlinear.plan import DISCOUNT, NEXT_REVIEW, CurvePlan, settle
 from streamest.kernels.least_squares.nonlinear.sample import is_young, keep
-from streamest.kernels.least_squares.plan import BLOCKS, COUNT, MASS
+from streamest.kernels.least_squares.plan import COUNT, FACTOR, MASS
 from streamest.kernels.least_squares.report import solution
 from streamest.kernels.least_squares.step import (
     absorb,
     add_to_sums,
-    arrive,
     clear_residuals,
+    pass_time,
     read_row,
 )
-from streamest.kernels.rows import BAD_NOISE, LATE, NO_INPUT, NOT_FINITE, OK, RESET, STD, TIME
+from streamest.kernels.rows import BAD_NOISE, LATE, NO_INPUT, NOT_FINITE, OK, STD
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, call
-from streamest.kernels.runtime.simd import copy, finite
+from streamest.kernels.runtime.memory import Floats
+from streamest.kernels.runtime.simd import copy
 
 _MOST_HALVINGS = 12
 # A squared error that is this share of the noise variance does no harm.
@@ -42,7 +46,7 @@ def _current(plan: CurvePlan, state: Floats) -> Floats:
 @kernel
 def _forecast(plan: CurvePlan, state: Floats) -> None:
     variance = 1.0 / plan.weight if 0.0 < plan.weight < np.inf else 1.0
-    known = state[COUNT] and project(plan, state + BLOCKS, plan.design, variance) < np.inf
+    known = state[COUNT] and project(plan, state + FACTOR, plan.design, variance) < np.inf
     plan.predicted[0] = plan.row[plan.offset_at] if known else np.nan
 
 
@@ -54,7 +58,7 @@ def _move(plan: CurvePlan, state: Floats, slopes: Floats, residual: float) -> bo
     """
     terms, estimate, point = plan.terms, state + plan.estimate_at, plan.proposal
     solution(plan, state, point)
-    place(plan, state + BLOCKS, estimate + terms, point)
+    place(plan, state + FACTOR, estimate + terms, point)
     for halvings in range(_MOST_HALVINGS):
         expected = 0.0
         for i in range(terms):
@@ -63,7 +67,7 @@ def _move(plan: CurvePlan, state: Floats, slopes: Floats, residual: float) -> bo
             error = residual - plan.design[terms] - expected
             if abs(error) <= abs(residual) + abs(expected) + 1e-13 * abs(plan.row[plan.offset_at]):
                 copy(estimate, point, terms)
-                noise = rss_of(plan, state + BLOCKS)[0] / state[MASS]
+                noise = rss_of(plan, state + FACTOR)[0] / state[MASS]
                 return halvings == 0 and plan.weight * error * error <= _UNNOTICED * noise
         for i in range(terms):
             point[i] = 0.5 * (point[i] + estimate[i])
@@ -77,7 +81,7 @@ def _steady(plan: CurvePlan, state: Floats, fresh: Floats) -> None:
     Under a stuck input, slopes that followed each tremor of the estimate would pass for
     information, and the parameters would wander off.
     """
-    terms, design, energy = plan.terms, plan.design, energy_of(plan, state + BLOCKS)
+    terms, design, energy = plan.terms, plan.design, energy_of(plan, state + FACTOR)
     anchor = state + (plan.estimate_at + 2 * terms)
     share = _CLOSE_IF_WANING if is_waning(plan, state) else _CLOSE
     close = _linearise(plan, anchor) == OK
@@ -94,9 +98,9 @@ def _learn(plan: CurvePlan, state: Floats, out_of_domain: bool) -> None:
     terms, design, estimate = plan.terms, plan.design, state + plan.estimate_at
     if not state[COUNT]:
         settle(plan, state, plan.start)
-    residual, slopes, schedule = design[terms], plan.candidate, state + plan.schedule_at
+    residual, slopes, schedule = design[terms], plan.slopes, state + plan.schedule_at
     copy(slopes, design, plan.size)
-    if plan.guard and not out_of_domain:
+    if plan.guard_at and not out_of_domain:
         _steady(plan, state, slopes)
     point = plan.start if out_of_domain else estimate
     for i in range(terms):
@@ -114,33 +118,43 @@ def _learn(plan: CurvePlan, state: Floats, out_of_domain: bool) -> None:
         or (is_young(plan, state) and not straight)
         or state[COUNT] >= schedule[NEXT_REVIEW]
     ):
-        call(plan.review, plan, state)
+        plan.review(state)
+
+
+@inline
+def _read_and_forecast(plan: CurvePlan, state: Floats) -> tuple[int, bool]:
+    """Returns the row's status, and whether the formula was not finite at the estimate.
+
+    Such a row may be sound and the parameters at fault, so it is linearised at the start.
+    """
+    status = _linearise(plan, _current(plan, state))
+    out_of_domain = status == NOT_FINITE
+    if out_of_domain:
+        status = _linearise(plan, plan.start)
+    if status < NO_INPUT:
+        if plan.statistics and plan.detail >= STD:
+            plan.forecast_std(state)
+        _forecast(plan, state)
+    if out_of_domain:
+        plan.predicted[0] = plan.predicted_std[0] = np.nan
+    clear_residuals(plan)
+    return status, out_of_domain
 
 
 def step(plan: CurvePlan, state: Floats) -> int:
     """Take in the row in the registers."""
-    status = _linearise(plan, _current(plan, state))
-    # A row outside the formula's domain may be sound, and the parameters at fault.
-    out_of_domain = status == NOT_FINITE
-    if out_of_domain:
-        status = _linearise(plan, plan.start)
-    if status >= NO_INPUT or not finite(plan.row[TIME]):
-        return max(status, NO_INPUT)
-    arrival = arrive(plan, state)
-    if arrival == RESET and _linearise(plan, plan.start) != status:
-        clear_residuals(plan)
-        plan.predicted[0] = np.nan
-        return RESET
-    if plan.statistics and plan.detail >= STD:
-        call(plan.forecast_std, plan, state)
-    _forecast(plan, state)
-    if out_of_domain:
-        plan.predicted[0] = plan.predicted_std[0] = np.nan
-    if status == OK and arrival != LATE:
+    status, out_of_domain = _read_and_forecast(plan, state)
+    if status < NO_INPUT:
+        pass_time(plan, state)
+    if status == OK:
         _learn(plan, state, out_of_domain)
-    else:
-        clear_residuals(plan)
-    return arrival if arrival != OK else status
+    return status
+
+
+def step_late(plan: CurvePlan, state: Floats) -> int:
+    """A late row is forecast, and not learned."""
+    status, _ = _read_and_forecast(plan, state)
+    return status if status >= NO_INPUT else LATE
 
 
 def predict(plan: CurvePlan, state: Floats) -> int:
@@ -148,9 +162,9 @@ def predict(plan: CurvePlan, state: Floats) -> int:
     status = _linearise(plan, _current(plan, state))
     if status >= NO_INPUT and status != BAD_NOISE:
         plan.predicted[0] = np.nan
-        return status
-    _forecast(plan, state)
-    return OK
+    else:
+        _forecast(plan, state)
+    return status
 
 
 def weigh(plan: CurvePlan, state: Floats) -> int:
