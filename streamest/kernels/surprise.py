@@ -38,8 +38,9 @@ def share_of_jumps(experience: Floats, jumps: float) -> float:
 def chance_of_noise(experience: Floats, rows: float, nis: float, limit: float, dof: int) -> float:
     """The chance that a reading beyond the gate is only the tail of the usual noise."""
     rate = (1.0 + experience[SURPRISES]) / (_PRIOR_ROWS + rows)
-    # The Cauchy tail that meets the Gaussian at a usual gate holds about one row in a hundred.
-    return 1.0 / (1.0 + 100.0 * rate * math.exp(0.5 * (nis - tempered(nis, limit, dof))))
+    # The tail that meets the Gaussian at a usual gate holds one row in a hundred. Surprises spread
+    # over many decades, so just beyond the gate they are several times rarer than it implies.
+    return 1.0 / (1.0 + 15.0 * rate * math.exp(0.5 * (nis - tempered(nis, limit, dof))))
 
 
 @inline

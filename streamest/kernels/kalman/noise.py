@@ -25,9 +25,10 @@ SCORE, INFORMATION, TUNING, GAIN_MEMORY = range(SCALE_MEMORY, SCALE_MEMORY + 4)
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-100, 1e100
 _VERY_LARGE = 25.0  # a squared error, over its variance
-_SIGNIFICANT = 12.0  # the squared score, over its variance, at which the job's own gain is left
+_SIGNIFICANT = 9.0  # the squared score, over its variance, at which the job's own gain is left
 _GAIN_FADING = 1.0 - 1.0 / 2000
-_LEAST_SHARE = 1e-3  # of an innovation's variance, for the noise and for the state
+_LEAST_GAIN = 1e-3
+_OTHER_SENSOR = 100.0  # a change of scale that the job was not tuned for
 
 
 class NoisePlan(Plan):
@@ -140,7 +141,7 @@ def _gain_step(own: NoisePlan, state: Floats, block: int, memory: Floats) -> flo
     fading = _GAIN_FADING
     if memory[TUNING]:
         memory[TUNING] += 1.0
-        fading = min(fading, 1.0 - 1.5 / memory[TUNING])
+        fading = min(fading, 1.0 - 1.2 / memory[TUNING])
     memory[SCORE] = fading * memory[SCORE] + score
     memory[INFORMATION] = fading * memory[INFORMATION] + information
     if not memory[TUNING]:
@@ -183,7 +184,11 @@ def calibrate(own: NoisePlan, state: Floats, status: int) -> int:
         if not count:
             continue
         scale, share = max(learn_scale(memory, total / count), least), share / count
-        if (1.0 - share if step < 0.0 else share) < _LEAST_SHARE:
+        if scale > _OTHER_SENSOR or scale * _OTHER_SENSOR < 1.0:  # the job's gain is no guide
+            memory[TUNING], memory[SCORE], memory[INFORMATION] = 10.0, 0.0, 1.0
+        # A noise that cannot be told from zero is left at about its standard error.
+        too_little_noise = share < 0.3 and share * share * (memory[INFORMATION] + 1.0) < 4.0
+        if too_little_noise if step > 0.0 else share > 1.0 - _LEAST_GAIN:
             step = 0.0
         # A level with gain k has Q = k² S and R = (1 - k) S. These steps leave S as it is.
         noise_step = min(max(-step * (1.0 - share) / share, -0.3), 0.3) if step else 0.0
