@@ -1,0 +1,1 @@
+"""Tables of PostgreSQL or SQLite as an output."""
