@@ -9,6 +9,8 @@ from streamest_connectors.errors import UserError
 SOURCES = {
     "": "streamest_connectors.files.source:FileInput",
     "kafka": "streamest_connectors.kafka.source:TopicInput",
+    "mqtt": "streamest_connectors.mqtt.source:MqttInput:mqtt",
+    "mqtts": "streamest_connectors.mqtt.source:MqttInput:mqtt",
 }
 
 # A key of the `input` table names a subclass of `Codec`. The first that a job gives is chosen.

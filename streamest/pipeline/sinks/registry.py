@@ -5,4 +5,9 @@ SINKS = {
     "": "streamest.pipeline.sinks.files:FileOutput",
     "-": "streamest.pipeline.sinks.stdout:StdoutOutput",
     "kafka": "streamest.pipeline.sinks.kafka:TopicOutput",
+    "mqtt": "streamest.pipeline.sinks.mqtt:MqttOutput:mqtt",
+    "mqtts": "streamest.pipeline.sinks.mqtt:MqttOutput:mqtt",
+    "postgresql": "streamest.pipeline.sinks.database.postgresql:PostgresqlOutput:postgres",
+    "postgres": "streamest.pipeline.sinks.database.postgresql:PostgresqlOutput:postgres",
+    "sqlite": "streamest.pipeline.sinks.database.sqlite:SqliteOutput",
 }
