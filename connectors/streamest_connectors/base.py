@@ -157,9 +157,18 @@ class Decoded(NamedTuple):
 class Codec(msgspec.Struct, frozen=True):
     """Turns the payloads of messages into objects. Its fields are keys of the `input` table."""
 
+    rows: str | None = None  # the field that holds a message's row, or its list of rows
+
     def decode(self, payloads: Sequence[bytes | None], keep_nan: bool = False) -> Decoded:
-        """With `keep_nan`, a value that is not a number must be told from one that is absent."""
+        """Objects hold what JSON could, and decimals. It may raise `Outage`.
+
+        With `keep_nan`, a value that is not a number must be told from one that is absent.
+        """
         raise NotImplementedError
+
+    def decode_key(self, key: bytes) -> Any:
+        """What a message's key holds, or else its bytes. A `ValueError` says why it is unusable."""
+        return key
 
     def checked(self, folder: Path) -> Self:
         """With its paths taken from `folder`. Raises a `UserError` that lists every problem."""
@@ -191,6 +200,7 @@ class Input(Endpoint, ABC):
     def identity(self) -> dict[str, Any]:
         """The settings that stored state depends on. Those that are empty or false do not count."""
         given = msgspec.structs.asdict(self.options)
+        given["rows"] = self.codec.rows if self.codec else None
         return {f"input.{key}": given[key] for key in given if key not in ("path", "follow")}
 
     def partitions(self) -> Sequence[int]:

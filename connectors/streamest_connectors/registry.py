@@ -15,6 +15,8 @@ SOURCES = {
 
 # A key of the `input` table names a subclass of `Codec`. The first that a job gives is chosen.
 CODECS = {
+    "registry": "streamest_connectors.codecs.framed:RegistryCodec:registry",
+    "schema": "streamest_connectors.codecs.schemas:SchemaCodec",
     "": "streamest_connectors.codecs.json:JsonCodec",
 }
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
 USER, PASSWORD = "tester", "correct-horse-battery"
+LIMITED_USER = "limited"  # it may do only what a test allows it
 STORE_PASSWORD = "test-only"
 
 
@@ -131,8 +132,10 @@ class Cluster:
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": (
                 "org.apache.kafka.common.security.plain.PlainLoginModule required "
-                f'user_{USER}="{PASSWORD}";'
+                f'user_{USER}="{PASSWORD}" user_{LIMITED_USER}="{PASSWORD}";'
             ),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER}",
             "ssl.keystore.location": (self.folder / "broker.p12").as_posix(),
             "ssl.keystore.password": STORE_PASSWORD,
             "ssl.keystore.type": "PKCS12",

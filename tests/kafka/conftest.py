@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from tests.kafka.broker import Cluster, missing_tools
+from tests.kafka.registry import Registry
 from tests.kafka.rig import CLIENTS, Rig
 
 
@@ -21,6 +22,12 @@ def mortal_cluster(cluster, tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def registry(cluster, tmp_path_factory):
+    with Registry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
+
+
 @pytest.fixture(autouse=True)
 def deadline():
     """A job rides out any outage, so a fault could otherwise keep a test waiting for ever."""
@@ -34,4 +41,11 @@ def deadline():
 @pytest.fixture(params=CLIENTS)
 def rig(request, cluster, tmp_path):
     with Rig(cluster.servers, tmp_path, request.param) as rig:
+        yield rig
+
+
+@pytest.fixture
+def quick_rig(cluster, tmp_path):
+    """For what does not depend on the client."""
+    with Rig(cluster.servers, tmp_path, "confluent") as rig:
         yield rig

@@ -2,11 +2,19 @@
 
 import json
 import logging
+import tomllib
 import uuid
 from collections import defaultdict
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from tests.pipeline.jobs import readings, start, streamest, untidy_csv, wait_for, write_job
 
@@ -77,7 +85,10 @@ class Rig:
         return by_key(result.stdout_bytes.splitlines()), sorted(result.stderr_bytes.splitlines())
 
     def run(self, *options, status=0):
-        return streamest("run", self.path, "--until-end", *options, status=status).stderr
+        told = streamest("run", self.path, "--until-end", *options, status=status).stderr
+        if not status:
+            self.await_transactions()
+        return told
 
     def start(self, *options, **how):
         self.processes.append(start("run", self.path, *options, **how))
@@ -92,6 +103,33 @@ class Rig:
             topics = (self.target, f"{self.target}.rejects")
             rows, rejects = ([message.value() for message in self.read(name)] for name in topics)
         return by_key(rows), sorted(rejects)
+
+    def await_transactions(self):
+        """A killed worker's transaction hides all that follows it, until the broker aborts it."""
+        topics = (self.target, f"{self.target}.rejects")
+        wanted = [TopicPartition(it, n) for it in topics for n in range(self.partitions(it))]
+
+        def ends(level):
+            latest = dict.fromkeys(wanted, OffsetSpec.latest())
+            found = self.admin.list_offsets(latest, isolation_level=level)
+            return {(at.topic, at.partition): it.result().offset for at, it in found.items()}
+
+        levels = IsolationLevel.READ_COMMITTED, IsolationLevel.READ_UNCOMMITTED
+        wait_for(lambda: not wanted or ends(levels[0]) == ends(levels[1]))
+
+    def estimates(self):
+        return [json.loads(message.value()) for message in self.read(self.target)]
+
+    def rejects(self):
+        return [json.loads(message.value()) for message in self.read(f"{self.target}.rejects")]
+
+    def replay(self, frame):
+        """The outcome of the job's estimates, were these rows read from a CSV file."""
+        frame.write_csv(self.folder / "replay.csv")
+        table = dict.fromkeys(["key", "kalman"]) | tomllib.loads(self.path.read_text())
+        table |= {"input": "replay.csv", "output": {"path": "-", "format": "jsonl"}, "events": None}
+        result = streamest("run", write_job(self.folder, "replay.toml", **table), "--quiet")
+        return by_key(result.stdout_bytes.splitlines())
 
     def count(self):
         return sum(map(len, self.outcome()[0].values()))

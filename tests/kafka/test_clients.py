@@ -52,9 +52,9 @@ def bare(cluster, tmp_path):
 
 @contextlib.contextmanager
 def transaction(client, topic, value=b"v", seconds=30):
-    with contextlib.closing(client.writer(topic, seconds)) as writer:
+    with contextlib.closing(client.writer(topic, seconds, 16_384)) as writer:
         writer.begin()
-        writer.send(topic, [(0, b"k", value)])
+        writer.send(topic, [(0, None, b"k", value, None)])
         writer.flush()
         yield writer
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from streamest import estimate
 from streamest.pipeline.job.job import load_job
 from streamest.pipeline.run.stored import current_estimates
-from streamest_connectors.kafka.decoding import merge_order
+from streamest_connectors.kafka.feed import merge_order
 from tests.kafka.rig import by_key, messages
 from tests.pipeline.jobs import finish, readings, refusal, streamest, wait_for
 

@@ -42,15 +42,17 @@ def test_messages_without_keys_on_several_partitions(rig):
     assert "has no message key" in rig.run(status=2)
 
 
-def test_one_key_on_two_partitions_even_across_runs(rig):
+def test_keys_on_two_partitions_even_across_runs(rig):
     rig.create(rig.source, 2)
-    job, (first, second) = rig.job(), messages(readings(2, keys=1))
-    rig.produce([first], partition=0)
+    job, feed = rig.job(), messages(readings(81, keys=1))
+    rig.produce(feed[:40], partition=0)
     rig.run()
-    rig.produce([second], partition=1)
+    rig.produce(feed[40:41], partition=1)
+    assert "'s0' is on partitions 0 and 1" in rig.run()
+    rig.produce(feed[41:], partition=1)
     assert "'s0' is on partitions" in rig.run(status=2)
     assert "'s0' is on partitions" in refusal("check", job)
-    assert rig.count() == 1
+    assert rig.count() == 40
 
 
 def test_topics_that_are_not_co_partitioned(rig):

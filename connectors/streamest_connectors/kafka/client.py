@@ -4,7 +4,6 @@ Every call gives up in bounded time. It raises `Outage` where trying afresh may 
 `UserError` where it cannot.
 """
 
-import importlib
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,40 +13,49 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka.options import KafkaOptions
+from streamest_connectors.registry import load
 
-CONNECT_SECONDS = 9.0
 REQUEST_SECONDS = 10.0
+MAX_POLL_SECONDS = 300.0  # a member that is not polled for so long is put out of its group
+
+_LOGIN_SECONDS = (2, 7)  # a short try comes first, so that a refusal is not repeated for long
+_LIBRARIES = {
+    "kafka-python": "streamest_connectors.kafka.on_kafka_python:KafkaPythonClient",
+    "confluent": "streamest_connectors.kafka.on_confluent:ConfluentClient:confluent",
+}
 
 Result = TypeVar("Result")
 Partition = tuple[str, int]
-Edge = Literal["start", "stable", "end"]  # "stable" stops at the first open transaction
+# "stable" stops at the first open transaction. A number is a timestamp in ms.
+OffsetQuery = Literal["start", "stable", "end"] | int
+Headers = list[tuple[str, bytes | None]] | None
 
-# Offset, timestamp in ms, key and value. A plain tuple is the cheapest thing to make per message.
-Message = tuple[int, int, bytes | None, bytes | None]
-# Partition number, key and value.
-Record = tuple[int, bytes | None, bytes | None]
+# Plain tuples are the cheapest thing to make for each message.
+Message = tuple[int, int, bytes | None, bytes | None, Headers]  # offset, timestamp, key, value
+Outgoing = tuple[int, int | None, bytes | None, bytes | None, Headers]  # partition, and so on
+Record = tuple[int, bytes | None, bytes | None]  # of a state topic: partition, key and value
 
 _FENCED = (47, 90)
-# Error codes that no retry will mend.
+_FORBIDDEN = (29, 30, 31, 53)
+# The protocol's error codes that no retry will mend.
 _REMEDIES = {
-    code: remedy
-    for codes, remedy in {
-        (1,): "The job's offset fell out of the topic's range, so readings were lost. "
-        "Use --restart to start afresh.",
-        (
-            10,
-            18,
-        ): "A message is larger than the topic allows. Lower 'detail' or keep fewer columns.",
-        (17, 37, 38, 40, 44): "Kafka would not create a topic. Create it by hand.",
-        (26, 50): "The broker does not allow this 'kafka.timeout'.",
-        (29, 30, 31, 53): "This Kafka login lacks a permission that the job needs.",
-        (33, 58): "Kafka refused the login. Check 'sasl', 'username' and 'password' under [kafka].",
-        (35, 76): "The broker or the client library lacks a feature that the job needs.",
-        (73,): "The broker does not allow deleting topics. Set another 'kafka.group' instead.",
-        (87,): "The topic's own rules refused a message.",
-    }.items()
-    for code in codes
+    (1,): "The job's offset fell out of the topic's range, so readings were lost. "
+    "Use --restart to start afresh.",
+    (10, 18): "A message is larger than the topic allows. Raise the topic's max.message.bytes, "
+    "or lower 'detail' or keep fewer columns.",
+    (17, 37, 38, 40, 44): "Kafka would not create a topic. Create it by hand.",
+    (26, 50): "The broker does not allow this 'kafka.timeout'.",
+    (32,): "The output topic refuses the input's timestamps. Let this login describe the topic's "
+    "settings, or set its message.timestamp.type to LogAppendTime.",
+    (33, 58): "Kafka refused the login. Check 'sasl', 'username' and 'password' under [kafka].",
+    (35, 76): "The broker or the client library lacks a feature that the job needs.",
+    (73,): "The broker does not allow deleting topics. Set another 'kafka.group' instead.",
+    (87,): "The topic's own rules refused a message.",
 }
+
+
+class Forbidden(UserError):
+    """The login lacks a permission."""
 
 
 class Fenced(Outage):
@@ -59,7 +67,7 @@ class Topic(NamedTuple):
     id: str  # differs once a topic has been deleted and made again
 
 
-class Reader(Protocol):
+class PartitionReader(Protocol):
     """Reads committed messages from given offsets. It is in no group."""
 
     def poll(self, limit: int, seconds: float) -> dict[Partition, list[Message]]:
@@ -73,7 +81,7 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Member(Protocol):
+class GroupMember(Protocol):
     """A place in a consumer group. It reads no messages."""
 
     def join(self) -> list[int] | None:
@@ -89,11 +97,11 @@ class Member(Protocol):
     def close(self) -> None: ...
 
 
-class Writer(Protocol):
+class TransactionWriter(Protocol):
     """A transactional producer. After any error it is good only for closing."""
 
     def begin(self) -> None: ...
-    def send(self, topic: str, records: Iterable[Record]) -> None: ...
+    def send(self, topic: str, messages: Iterable[Outgoing]) -> None: ...
 
     def flush(self) -> None:
         """Wait for every send, and raise unless all succeeded."""
@@ -107,7 +115,7 @@ class Writer(Protocol):
 
 class Client(Protocol):
     def topic(self, name: str) -> Topic | None: ...
-    def cleanup_policy(self, name: str) -> str: ...
+    def topic_config(self, name: str) -> dict[str, str]: ...
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
         """Do nothing if it exists. With -1 partitions, the broker chooses."""
@@ -117,28 +125,37 @@ class Client(Protocol):
     def delete_group(self, name: str) -> bool:
         """False while the group has members."""
 
-    def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]: ...
-    def reader(self, offsets: Mapping[Partition, int]) -> Reader: ...
-    def member(self, group: str, topics: Sequence[str]) -> Member: ...
-    def writer(self, transactional_id: str, seconds: float) -> Writer: ...
+    def offsets(self, partitions: Sequence[Partition], query: OffsetQuery) -> dict[Partition, int]:
+        """For a timestamp, the first offset at or after it, or -1 if there is none."""
+
+    def reader(self, offsets: Mapping[Partition, int]) -> PartitionReader: ...
+    def member(self, group: str, topics: Sequence[str]) -> GroupMember: ...
+    def writer(
+        self, transactional_id: str, seconds: float, batch_bytes: int
+    ) -> TransactionWriter: ...
     def close(self) -> None: ...
 
 
 def connect(servers: str, options: KafkaOptions) -> Client:
     """Reach the cluster and log in, or say why not."""
-    module = "on_confluent" if options.client == "confluent" else "on_kafka_python"
-    try:
-        library = importlib.import_module(f"streamest_connectors.kafka.{module}")
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"client = {options.client!r} needs the package {error.name}. "
-            "The extra 'confluent' installs it."
-        ) from error
-    client: Client = library.Client(servers, options)
+    client: Client = load(_LIBRARIES[options.client])(servers, options)
     return client
 
 
-def within(seconds: float, call: Callable[[], Result]) -> Result:
+def log_in(
+    servers: str, options: KafkaOptions, attempt: Callable[[int], Result | None], causes: list[str]
+) -> Result:
+    """`attempt` tries for so many seconds. If it fails, it gives None and adds to `causes`."""
+    for seconds in _LOGIN_SECONDS:
+        if (connection := attempt(seconds)) is not None:
+            return connection
+        problem = _connection_failure(servers, [options.redact(cause) for cause in causes])
+        if isinstance(problem, UserError):
+            break
+    raise problem
+
+
+def call_with_timeout(seconds: float, call: Callable[[], Result]) -> Result:
     """Give up on a call that may never return. It is left to its thread."""
     outcome: Future[Result] = Future()
 
@@ -157,12 +174,15 @@ def within(seconds: float, call: Callable[[], Result]) -> Result:
 
 def failure(code: int | None, text: str) -> Exception:
     """The error to raise for one of the protocol's error codes."""
-    if code in _REMEDIES:
-        return UserError(f"{_REMEDIES[code]} ({text})")
+    if code in _FORBIDDEN:
+        return Forbidden(f"This Kafka login lacks a permission that the job needs. ({text})")
+    for codes, remedy in _REMEDIES.items():
+        if code in codes:
+            return UserError(f"{remedy} ({text})")
     return Fenced(text) if code in _FENCED else Outage(text)
 
 
-def connection_failure(servers: str, causes: Iterable[str]) -> Exception:
+def _connection_failure(servers: str, causes: Sequence[str]) -> Exception:
     """The error to raise when no connection came about. Libraries give causes only as text.
 
     All attempts count, since a broker hangs up on a refusal, and some see only that.
@@ -178,7 +198,8 @@ def connection_failure(servers: str, causes: Iterable[str]) -> Exception:
                 f"TLS with Kafka at {servers} failed ({cause}). "
                 "Check 'ca_file', 'cert_file' and 'key_file' under [kafka]."
             )
+    last = causes[-1] if causes else "timed out"
     return Outage(
-        f"No Kafka broker answered at {servers} ({cause}). Check the address, "
+        f"No Kafka broker answered at {servers} ({last}). Check the address, "
         "and whether the broker expects 'tls' or 'sasl' under [kafka]."
     )

@@ -1,37 +1,49 @@
-"""One partition's messages as batches, merged by event time when there are several topics."""
+"""One partition's messages as batches."""
 
-import heapq
-import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
+import numpy as np
 import polars as pl
 
-from streamest_connectors.base import Codec
-from streamest_connectors.batch import Batch, Reject, Request, RowOrigin
-from streamest_connectors.codecs.decoder import MessageDecoder
-from streamest_connectors.kafka.client import Message
-from streamest_connectors.kafka.options import MESSAGE_KEY, MESSAGE_TIMESTAMP
+from streamest_connectors.base import Codec, Part, Resume
+from streamest_connectors.batch import Batch, Reject, Request
+from streamest_connectors.codecs.decoder import MessageDecoder, message_of_rows, without_rows
+from streamest_connectors.feed_time import as_seconds
+from streamest_connectors.kafka.client import Headers, Message, Partition
+from streamest_connectors.kafka.guard import NO_MESSAGE_KEY, KeyGuard
+from streamest_connectors.kafka.keys import MessageKeys, key_field
+from streamest_connectors.kafka.options import (
+    ARRIVAL_TIME,
+    MESSAGE_KEY,
+    MESSAGE_TIMESTAMP,
+    TopicOptions,
+)
+from streamest_connectors.limits import MAX_LINE_BYTES
 from streamest_connectors.parsing.names import requested_names
 
 # Well under a broker's default limit of 1 MiB, since the output repeats parts of the message.
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_KEY_BYTES = 4 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 SHOWN_BYTES = 10_000  # of a rejected row
+
+# These say how the input's value is encoded, which would be false of an estimate.
+_ENCODING_HEADERS = ("__value_schema_id", "apicurio.value.", "content-type", "__typeid__")
 
 
 @dataclass(frozen=True)
-class _Origin:
-    partition: int
-    topics: Sequence[str]
+class _KafkaOrigin:
+    partitions: Sequence[Partition]
     messages: Sequence[Message]
-    refused: dict[int, str] = field(default_factory=dict)
+    refused: dict[int, str]
 
     def reject(self, row: int, reason: str) -> Reject:
-        offset, _, _, value = self.messages[row]
-        where = {"topic": self.topics[row], "partition": self.partition, "offset": offset}
+        (topic, number), (offset, _, _, value, _) = self.partitions[row], self.messages[row]
+        where = {"topic": topic, "partition": number, "offset": offset}
         text = (value or b"")[:SHOWN_BYTES].decode(errors="backslashreplace")
         return Reject(where, self.refused.get(row, reason), text)
 
@@ -39,78 +51,102 @@ class _Origin:
 class PartitionDecoder:
     def __init__(
         self,
-        partition: int,
+        number: int,
         request: Request,
-        missing: Sequence[str | float],
-        settled: dict[str, Any] | None,
-        needs_keys: bool,
+        options: TopicOptions,
         codec: Codec,
+        resume: Resume | None,
+        guard: KeyGuard | None,
     ) -> None:
-        self._partition, self._needs_keys = partition, needs_keys
-        self._names = requested_names(request)
-        self._decoder = MessageDecoder(request, missing, settled, codec)
-        self._clock = MessageDecoder(replace(request, numbers=(), keep=()), missing, settled, codec)
+        self._number, self._guard, self._names = number, guard, requested_names(request)
+        self._keys = MessageKeys(codec, resume)
+        self._key_fields = [name for name in self._names if name.startswith(f"{MESSAGE_KEY}.")]
+        self._most_bytes = MAX_LINE_BYTES if codec.rows else MAX_MESSAGE_BYTES
+        settled = resume.position.get("settled") if resume else None
+        times_only = replace(request, numbers=(), keep=(), degrees={})
+        self._decoder, self._time_decoder = (
+            MessageDecoder(wanted, options.missing, settled, codec, options.decimal)
+            for wanted in (request, times_only)
+        )
+        if guard and resume:
+            guard.resume(number, resume.keys.to_list(), resume.position.get("key_trust", 0))
 
-    def decode(
-        self, topics: Sequence[str], messages: Sequence[Message]
-    ) -> tuple[Batch, list[bytes | None]]:
-        """A batch, and the message key of each of its rows."""
-        batch, rows = self._decode(self._decoder, topics, messages)
-        return batch, [messages[row][2] for row in rows]
+    def decode(self, partitions: Sequence[Partition], messages: Sequence[Message]) -> Part:
+        """`partitions` says where each message came from."""
+        batch, metadata, key_texts = self._decode(self._decoder, partitions, messages)
+        heirs = self._keys.heirs
+        position = batch.position | {"heirs": heirs and dict(heirs)}
+        if self._guard and batch.keys is not None:
+            of_rows = key_texts.gather(message_of_rows(batch)).to_list()
+            strays = self._guard.strays(self._number, batch.keys.to_list(), of_rows)
+            batch = without_rows(batch, strays)
+            position["key_trust"] = self._guard.trust.get(self._number, 0)
+        rows = message_of_rows(batch)
+        return Part(self._number, replace(batch, position=position), metadata[rows])
 
-    def times(self, topic: str, messages: Sequence[Message]) -> list[float]:
-        """Each message's time. One that has none is due at once, to be rejected."""
-        batch, rows = self._decode(self._clock, [topic] * len(messages), messages)
+    def times(self, partition: Partition, messages: Sequence[Message]) -> np.ndarray:
+        """The time of each message's first row. One that has none is due at once, as a reject."""
+        batch, _, _ = self._decode(self._time_decoder, [partition] * len(messages), messages)
         assert batch.times is not None
-        found = dict(zip(rows, batch.times.to_physical().to_list(), strict=True))
-        return [found.get(row, -math.inf) for row in range(len(messages))]
+        timed, first_rows = np.unique(message_of_rows(batch), return_index=True)
+        times = np.full(len(messages), -math.inf)
+        times[timed] = as_seconds(batch.times)[first_rows]
+        return times
 
     def _decode(
-        self, decoder: MessageDecoder, topics: Sequence[str], messages: Sequence[Message]
-    ) -> tuple[Batch, list[int]]:
-        keys, values = [it[2] for it in messages], [it[3] for it in messages]
-        refused = self._refusals(keys, values)
+        self, decoder: MessageDecoder, partitions: Sequence[Partition], messages: Sequence[Message]
+    ) -> tuple[Batch, pl.DataFrame, pl.Series]:
+        """The batch, and for each message its metadata and the text of its key."""
+        stamps, keys, values, headers = (_field(messages, place) for place in range(1, 5))
+        timestamps = pl.Series("timestamp", stamps, pl.Int64)
+        timestamps = timestamps.set(timestamps < 0, None)
+        metadata = pl.DataFrame([pl.Series("key", keys, pl.Binary), timestamps])
+        refused = _too_large("key", keys, MAX_KEY_BYTES)
+        refused |= _too_large("value", values, self._most_bytes)
+        if any(headers):
+            packed = list(map(_pack_headers, headers))
+            metadata = metadata.with_columns(pl.Series("headers", packed, pl.Binary))
+            refused |= _too_large("list of headers", packed, MAX_HEADER_BYTES)
+        extra = self._key_columns(keys, refused)
+        for name in {MESSAGE_TIMESTAMP, ARRIVAL_TIME}.intersection(self._names):
+            extra[name] = timestamps.cast(pl.Datetime("ms", "UTC"))
         for row in refused:
             values[row] = None
-        extra = {}
-        if MESSAGE_KEY in self._names:
-            texts = [key.decode(errors="backslashreplace") if key else None for key in keys]
-            extra[MESSAGE_KEY] = pl.Series(texts, dtype=pl.String)
-        if MESSAGE_TIMESTAMP in self._names:
-            stamps = pl.Series([it[1] if it[1] >= 0 else None for it in messages], dtype=pl.Int64)
-            extra[MESSAGE_TIMESTAMP] = stamps.cast(pl.Datetime("ms", "UTC"))
-        batch = decoder.decode(values, extra, _Origin(self._partition, topics, messages, refused))
-        assert isinstance(batch.origin, RowOrigin)
-        return batch, batch.origin.records.tolist()
+        batch = decoder.decode(values, extra, _KafkaOrigin(partitions, messages, refused))
+        return batch, metadata, extra.get(MESSAGE_KEY, pl.Series())
 
-    def _refusals(self, keys: list[bytes | None], values: list[bytes | None]) -> dict[int, str]:
-        refused = {}
-        if self._needs_keys and None in keys:
-            reason = "it has no message key, which a topic with several partitions needs"
-            refused = {row: reason for row, key in enumerate(keys) if key is None}
-        for kind, items, limit in (
-            ("key", keys, MAX_KEY_BYTES),
-            ("value", values, MAX_MESSAGE_BYTES),
-        ):
-            if max(map(len, filter(None, items)), default=0) > limit:
-                reason = f"its {kind} is over the limit of {limit:,} bytes"
-                refused |= {row: reason for row, it in enumerate(items) if it and len(it) > limit}
-        return refused
+    def _key_columns(
+        self, keys: list[bytes | None], refused: dict[int, str]
+    ) -> dict[str, pl.Series]:
+        """Messages whose key is unusable are added to `refused`."""
+        if not (self._guard or self._key_fields or MESSAGE_KEY in self._names):
+            return {}
+        if self._guard and None in keys:
+            refused |= {row: NO_MESSAGE_KEY for row, key in enumerate(keys) if key is None}
+        values, faults = self._keys.decode(
+            [key for row, key in enumerate(keys) if row not in refused] if refused else keys
+        )
+        if faults:
+            refused |= {row: faults[key] for row, key in enumerate(keys) if key in faults}
+        texts = pl.Series(list(map(self._keys.texts(values).get, keys)), dtype=pl.String)
+        fields = {name: key_field(name, keys, values) for name in self._key_fields}
+        return fields | {MESSAGE_KEY: texts}
 
 
-def merge_order(times: Sequence[Sequence[float]], lagging: Sequence[bool]) -> list[int]:
-    """Which topic gives each next message: the earliest, with ties going to the first topic.
+def _field(messages: Sequence[Message], place: int) -> list[Any]:
+    return [message[place] for message in messages]
 
-    It stops where a lagging topic runs out, since that topic's next message may be earlier.
 
-    >>> merge_order([[1, 4], [1, 2, 9]], lagging=[False, False])
-    [0, 1, 1, 0, 1]
-    >>> merge_order([[1, 4], [1, 2, 9]], lagging=[True, False])
-    [0, 1, 1, 0]
-    """
-    stop = (-math.inf, -1)
-    queues = [
-        itertools.chain(zip(queue, itertools.repeat(topic)), [stop] * lagging[topic])
-        for topic, queue in enumerate(times)
-    ]
-    return [topic for _, topic in itertools.takewhile(stop.__ne__, heapq.merge(*queues))]
+def _too_large(what: str, items: Sequence[bytes | None], limit: int) -> dict[int, str]:
+    if max(map(len, filter(None, items)), default=0) <= limit:
+        return {}
+    reason = f"its {what} is over the limit of {limit:,} bytes"
+    return {row: reason for row, item in enumerate(items) if item and len(item) > limit}
+
+
+def _pack_headers(headers: Headers) -> bytes | None:
+    kept = [it for it in headers or () if not it[0].lower().startswith(_ENCODING_HEADERS)]
+    return msgspec.msgpack.encode(kept) if kept else None
+
+
+unpack_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes | None]]).decode

@@ -23,12 +23,11 @@ from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
-    CONNECT_SECONDS,
     REQUEST_SECONDS,
-    Edge,
     Message,
+    OffsetQuery,
+    Outgoing,
     Partition,
-    Record,
     Topic,
 )
 from streamest_connectors.kafka.options import KafkaOptions
@@ -61,16 +60,16 @@ def _translated(*harmless: int) -> Iterator[None]:
 
 def _close(consumer: Any) -> None:
     with contextlib.suppress(KafkaException, Outage):
-        client.within(2, consumer.close)
+        client.call_with_timeout(2, consumer.close)
 
 
 def _listed(partitions: Iterable[Partition]) -> list[Any]:
     return [TopicPartition(*partition) for partition in partitions]
 
 
-class Client:
+class ConfluentClient:
     def __init__(self, servers: str, options: KafkaOptions) -> None:
-        self._timeout = options.timeout
+        self._timeout, self._group = options.timeout, options.group
         settings = {
             "bootstrap.servers": servers,
             "client.id": "streamest",
@@ -91,26 +90,24 @@ class Client:
         self._admin = self._log_in(servers, options)
 
     def _log_in(self, servers: str, options: KafkaOptions) -> Any:
-        causes = ["timed out"]
+        causes: list[str] = []
 
         def note(error: Any) -> None:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
-                causes.append(options.redact(error.str()))
+                causes.append(error.str())
 
-        try:
-            admin = AdminClient(self._common | {"error_cb": note})
-        except KafkaException as error:
-            note(error.args[0])
-            raise client.connection_failure(servers, causes) from None
-        for seconds in (2, CONNECT_SECONDS - 2):
+        def attempt(seconds: int) -> Any:
+            try:
+                admin = AdminClient(self._common | {"error_cb": note})
+            except KafkaException as error:
+                return note(error.args[0])
             with contextlib.suppress(KafkaException):
                 admin.describe_cluster(request_timeout=seconds).result()
                 return admin
             admin.poll(0)
-            problem = client.connection_failure(servers, causes)
-            if isinstance(problem, UserError):
-                break
-        raise problem
+            return None
+
+        return client.log_in(servers, options, attempt, causes)
 
     def _ask(self, request: str, subject: object, **settings: object) -> dict[Any, Any]:
         """The answer on each subject."""
@@ -135,10 +132,10 @@ class Client:
             return Topic(len(found.partitions), "".join(f"{h % 2**64:016x}" for h in halves))
         return None
 
-    def cleanup_policy(self, name: str) -> str:
+    def topic_config(self, name: str) -> dict[str, str]:
         with _translated():
             (found,) = self._ask("describe_configs", [ConfigResource("topic", name)]).values()
-        return str(found["cleanup.policy"].value)
+        return {key: str(entry.value) for key, entry in found.items()}
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
         with _translated(KafkaError.TOPIC_ALREADY_EXISTS):
@@ -158,29 +155,33 @@ class Client:
             return True
         return False
 
-    def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]:
-        spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
+    def offsets(self, partitions: Sequence[Partition], query: OffsetQuery) -> dict[Partition, int]:
+        spec = OffsetSpec.earliest() if query == "start" else OffsetSpec.latest()
+        if isinstance(query, int):
+            spec = OffsetSpec.for_timestamp(query)
         level = (
-            IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+            IsolationLevel.READ_COMMITTED if query == "stable" else IsolationLevel.READ_UNCOMMITTED
         )
         wanted = dict.fromkeys(_listed(partitions), spec)
         with _translated():
             found = self._ask("list_offsets", wanted, isolation_level=level)
         return {(at.topic, at.partition): it.offset for at, it in found.items()}
 
-    def reader(self, offsets: Mapping[Partition, int]) -> "Reader":
+    def reader(self, offsets: Mapping[Partition, int]) -> "ConfluentReader":
         # librdkafka insists on a group's name. A reader never joins it or commits to it.
-        settings = {"group.id": "streamest", "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
-        return Reader(self._consumer(settings), offsets)
+        group = self._group or "streamest"
+        settings = {"group.id": group, "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+        return ConfluentReader(self._consumer(settings), offsets)
 
-    def member(self, group: str, topics: Sequence[str]) -> "Member":
+    def member(self, group: str, topics: Sequence[str]) -> "ConfluentMember":
         settings = {
             "group.id": group,
             "session.timeout.ms": int(self._timeout * 1000),
             "heartbeat.interval.ms": int(self._timeout * 100),
+            "max.poll.interval.ms": int(client.MAX_POLL_SECONDS * 1000),
             "partition.assignment.strategy": "range",
         }
-        return Member(self._consumer(settings), topics)
+        return ConfluentMember(self._consumer(settings), topics)
 
     def _consumer(self, settings: dict[str, object]) -> Any:
         safe = {
@@ -191,21 +192,22 @@ class Client:
         }
         return Consumer(self._common | safe | settings)
 
-    def writer(self, transactional_id: str, seconds: float) -> "Writer":
+    def writer(self, transactional_id: str, seconds: float, batch_bytes: int) -> "ConfluentWriter":
         settings = {
             "transactional.id": transactional_id,
             "transaction.timeout.ms": int(seconds * 1000),
+            "batch.size": batch_bytes,
             "linger.ms": 50,  # a flush does not wait for it
             "retry.backoff.ms": 10,
             "delivery.report.only.error": True,
         }
-        return Writer(self._common | settings, seconds)
+        return ConfluentWriter(self._common | settings, seconds)
 
     def close(self) -> None:
         self._admin = None
 
 
-class Reader:
+class ConfluentReader:
     def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
         self._consumer = consumer
         consumer.assign([TopicPartition(*partition, at) for partition, at in offsets.items()])
@@ -218,9 +220,12 @@ class Reader:
             if messages and limit > 1:
                 messages += self._consumer.consume(limit - 1, 0)
             for it in messages:
-                if it.error():
-                    raise KafkaException(it.error())
-                message = (it.offset(), it.timestamp()[1], it.key(), it.value())
+                if error := it.error():
+                    # The library looks for its group's coordinator, which a reader does not need.
+                    if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                        continue
+                    raise KafkaException(error)
+                message = (it.offset(), it.timestamp()[1], it.key(), it.value(), it.headers())
                 found[it.topic(), it.partition()].append(message)
         return found
 
@@ -238,7 +243,7 @@ class Reader:
         _close(self._consumer)
 
 
-class Member:
+class ConfluentMember:
     def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
         self._consumer = consumer
         self._topic = topics[0]
@@ -285,35 +290,35 @@ class Member:
         _close(self._consumer)
 
 
-class Writer:
+class ConfluentWriter:
     def __init__(self, settings: dict[str, Any], seconds: float) -> None:
         self._failures: list[Any] = []
         failures = self._failures
         self._producer: Any = Producer(settings | {"on_delivery": lambda e, _: failures.append(e)})
         self._seconds = seconds
         self._open = False
-        self._watched(self._producer.init_transactions, REQUEST_SECONDS)
+        self._bounded(self._producer.init_transactions, REQUEST_SECONDS)
 
     @staticmethod
-    def _watched(call: Callable[[float], object], seconds: float) -> None:
+    def _bounded(call: Callable[[float], object], seconds: float) -> None:
         """A call that waits for a coordinator which has died can overstay its timeout for ever."""
         with _translated():
-            client.within(seconds + 1, lambda: call(seconds))
+            client.call_with_timeout(seconds + 1, lambda: call(seconds))
 
     def begin(self) -> None:
         with _translated():
             self._producer.begin_transaction()
         self._open = True
 
-    def send(self, topic: str, records: Iterable[Record]) -> None:
+    def send(self, topic: str, messages: Iterable[Outgoing]) -> None:
         produce = self._producer.produce
         with _translated():
-            for partition, key, value in records:
+            for partition, timestamp, key, value, headers in messages:
                 try:
-                    produce(topic, value, key, partition)
+                    produce(topic, value, key, partition, None, None, timestamp or 0, headers)
                 except BufferError:
                     self.flush()
-                    produce(topic, value, key, partition)
+                    produce(topic, value, key, partition, None, None, timestamp or 0, headers)
 
     def flush(self) -> None:
         with _translated():
@@ -326,15 +331,15 @@ class Writer:
     def send_offsets(self, offsets: Mapping[Partition, int], generation: object) -> None:
         marks = [TopicPartition(*partition, at) for partition, at in offsets.items()]
         send = partial(self._producer.send_offsets_to_transaction, marks, generation)
-        self._watched(send, self._seconds)
+        self._bounded(send, self._seconds)
 
     def commit(self) -> None:
-        self._watched(self._producer.commit_transaction, self._seconds)
+        self._bounded(self._producer.commit_transaction, self._seconds)
         self._open = False
 
     def close(self) -> None:
         with contextlib.suppress(Outage, UserError):
             if self._open:
-                self._watched(self._producer.abort_transaction, 2)
+                self._bounded(self._producer.abort_transaction, 2)
         self._producer.purge()
         self._producer = None

@@ -25,19 +25,18 @@ from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.kafka import client
 from streamest_connectors.kafka.client import (
-    CONNECT_SECONDS,
     REQUEST_SECONDS,
-    Edge,
     Message,
+    OffsetQuery,
+    Outgoing,
     Partition,
-    Record,
     Topic,
 )
 from streamest_connectors.kafka.options import KafkaOptions
 
 Result = TypeVar("Result")
 
-_as_message = attrgetter("offset", "timestamp", "key", "value")
+_as_message = attrgetter("offset", "timestamp", "key", "value", "headers")
 
 
 @contextlib.contextmanager
@@ -51,23 +50,33 @@ def _translated() -> Iterator[None]:
         raise client.failure(int(code[1]) if code else None, text) from error
 
 
-def _watched(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Result:
+def _bounded(call: Callable[[], Result], seconds: float = REQUEST_SECONDS) -> Result:
     """For the calls that have no timeout of their own."""
     with _translated():
-        return client.within(seconds, call)
+        return client.call_with_timeout(seconds, call)
 
 
 def _quietly(call: Callable[[], object]) -> None:
     with contextlib.suppress(Outage, UserError):
-        _watched(call, 2)
+        _bounded(call, 2)
 
 
-class _Complaints(logging.Handler):
+def _check(code: int, topic: str) -> None:
+    if code:
+        raise client.failure(code, str(errors.for_code(code)(topic)))
+
+
+def _filled(headers: Iterable[tuple[str, bytes | None]]) -> list[tuple[str, bytes]]:
+    """The library cannot send a null header."""
+    return [(name, value or b"") for name, value in headers]
+
+
+class _ConnectionErrors(logging.Handler):
     """kafka-python reports every failure to connect as a timeout, and only logs the cause."""
 
     def __init__(self, logging_in: bool) -> None:
         super().__init__()
-        self.causes = ["timed out"]
+        self.causes: list[str] = []
         self._logging_in, self._greeted = logging_in, False
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -92,7 +101,7 @@ class _Complaints(logging.Handler):
             logger.removeHandler(self)
 
 
-class Client:
+class KafkaPythonClient:
     def __init__(self, servers: str, options: KafkaOptions) -> None:
         self._timeout = options.timeout
         self._common = {
@@ -107,78 +116,79 @@ class Client:
             "sasl_plain_username": options.username,
             "sasl_plain_password": options.password,
             "reconnect_backoff_max_ms": 1000,
-            "bootstrap_timeout_ms": int(CONNECT_SECONDS * 1000),
+            "bootstrap_timeout_ms": int(REQUEST_SECONDS * 1000),
         }
         self._admin = self._log_in(servers, options)
         self._common |= {"metrics_enabled": False, "allow_auto_create_topics": False}
 
     def _log_in(self, servers: str, options: KafkaOptions) -> Any:
-        complaints = _Complaints(logging_in=bool(options.sasl))
-        with complaints.listening():
-            # A short try comes first, so that a refusal is not repeated until the deadline.
-            for seconds in (2, CONNECT_SECONDS - 2):
-                with contextlib.suppress(errors.KafkaError):
-                    return KafkaAdminClient(
-                        **self._common | {"bootstrap_timeout_ms": seconds * 1000}
-                    )
-                problem = client.connection_failure(servers, map(options.redact, complaints.causes))
-                if isinstance(problem, UserError):
-                    break
-        raise problem
+        def attempt(seconds: int) -> Any:
+            with contextlib.suppress(errors.KafkaError):
+                return KafkaAdminClient(**self._common | {"bootstrap_timeout_ms": seconds * 1000})
+            return None
+
+        logged = _ConnectionErrors(logging_in=bool(options.sasl))
+        with logged.listening():
+            return client.log_in(servers, options, attempt, logged.causes)
 
     def topic(self, name: str) -> Topic | None:
-        (found,) = _watched(lambda: self._admin.describe_topics([name]))
+        (found,) = _bounded(lambda: self._admin.describe_topics([name]))
         if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
             return None
-        if found["error_code"]:
-            raise client.failure(
-                found["error_code"], f"{errors.for_code(found['error_code'])(name)}"
-            )
+        _check(found["error_code"], name)
         identity = uuid.UUID(str(found.get("topic_id") or uuid.UUID(int=0)))
         return Topic(len(found["partitions"]), identity.hex)
 
-    def cleanup_policy(self, name: str) -> str:
-        resource = ConfigResource("topic", name, ["cleanup.policy"])
-        found = _watched(lambda: self._admin.describe_configs([resource], config_filter="all"))
-        if "cleanup.policy" not in found["topic"][name]:
-            raise Outage(f"Kafka did not give the settings of the topic {name!r}.")
-        return str(found["topic"][name]["cleanup.policy"]["value"])
+    def topic_config(self, name: str) -> dict[str, str]:
+        # `describe_configs` drops the error code, which tells a refusal from a topic that is new.
+        request = self._admin._describe_configs_request([ConfigResource("topic", name)], False)
+        manager = self._admin._manager
+
+        async def describe() -> Any:
+            return await manager.send(request)
+
+        (found,) = _bounded(lambda: manager.run(describe)).results
+        _check(found.error_code, name)
+        return {entry.name: str(entry.value) for entry in found.configs}
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
         def create() -> None:
             with contextlib.suppress(errors.TopicAlreadyExistsError):
                 self._admin.create_topics({name: {"num_partitions": partitions, "configs": config}})
 
-        _watched(create)
+        _bounded(create)
 
     def delete_topic(self, name: str) -> None:
-        _watched(lambda: self._admin.delete_topics([name]))
+        _bounded(lambda: self._admin.delete_topics([name]))
 
     def delete_group(self, name: str) -> bool:
-        outcome = _watched(lambda: self._admin.delete_groups([name]))[name]
+        outcome = _bounded(lambda: self._admin.delete_groups([name]))[name]
         if outcome not in ("OK", "GroupIdNotFoundError", "NonEmptyGroupError"):
             raise client.failure(getattr(errors, outcome).errno, outcome)
         return bool(outcome != "NonEmptyGroupError")
 
-    def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]:
-        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+    def offsets(self, partitions: Sequence[Partition], query: OffsetQuery) -> dict[Partition, int]:
+        spec = OffsetSpec.EARLIEST if query == "start" else OffsetSpec.LATEST
+        if isinstance(query, int):
+            spec = query
         level = (
-            IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+            IsolationLevel.READ_COMMITTED if query == "stable" else IsolationLevel.READ_UNCOMMITTED
         )
         wanted = {TopicPartition(*partition): spec for partition in partitions}
-        found = _watched(lambda: self._admin.list_partition_offsets(wanted, level))
+        found = _bounded(lambda: self._admin.list_partition_offsets(wanted, level))
         return {partition: found[partition].offset for partition in partitions}
 
-    def reader(self, offsets: Mapping[Partition, int]) -> "Reader":
-        return Reader(self._consumer(fetch_max_wait_ms=100), offsets)
+    def reader(self, offsets: Mapping[Partition, int]) -> "KafkaPythonReader":
+        return KafkaPythonReader(self._consumer(fetch_max_wait_ms=100), offsets)
 
-    def member(self, group: str, topics: Sequence[str]) -> "Member":
+    def member(self, group: str, topics: Sequence[str]) -> "KafkaPythonMember":
         consumer = self._consumer(
             group_id=group,
             session_timeout_ms=int(self._timeout * 1000),
             heartbeat_interval_ms=int(self._timeout * 100),
+            max_poll_interval_ms=int(client.MAX_POLL_SECONDS * 1000),
         )
-        return Member(consumer, topics)
+        return KafkaPythonMember(consumer, topics)
 
     def _consumer(self, **config: object) -> Any:
         with _translated():
@@ -190,24 +200,26 @@ class Client:
                 isolation_level="read_committed",
             )
 
-    def writer(self, transactional_id: str, seconds: float) -> "Writer":
+    def writer(
+        self, transactional_id: str, seconds: float, batch_bytes: int
+    ) -> "KafkaPythonWriter":
         with _translated():
             producer = KafkaProducer(
                 **self._common,
                 transactional_id=transactional_id,
                 transaction_timeout_ms=int(seconds * 1000),
                 max_block_ms=int(REQUEST_SECONDS * 1000),
-                batch_size=1 << 19,
+                batch_size=batch_bytes,
                 linger_ms=50,  # a flush does not wait for it
                 retry_backoff_ms=10,
             )
-        return Writer(producer, seconds)
+        return KafkaPythonWriter(producer, seconds)
 
     def close(self) -> None:
         _quietly(self._admin.close)
 
 
-class Reader:
+class KafkaPythonReader:
     def __init__(self, consumer: Any, offsets: Mapping[Partition, int]) -> None:
         self._consumer = consumer
         consumer.assign([TopicPartition(*partition) for partition in offsets])
@@ -233,7 +245,7 @@ class Reader:
         _quietly(self._consumer.close)
 
 
-class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+class KafkaPythonMember(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: Any, topics: Sequence[str]) -> None:
         self._consumer = consumer
         self._topic = topics[0]
@@ -241,7 +253,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._generation: object = None
         consumer.subscribe(topics, listener=self)
         # Or it may share out the partitions before it has heard of any.
-        _watched(lambda: [consumer.partitions_for_topic(topic) for topic in topics])
+        _bounded(lambda: [consumer.partitions_for_topic(topic) for topic in topics])
 
     # The listeners run on the I/O thread, where they may only pause and mark.
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
@@ -289,14 +301,14 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         _quietly(lambda: self._consumer.close(autocommit=False, timeout_ms=1500))
 
 
-class Writer:
+class KafkaPythonWriter:
     def __init__(self, producer: Any, seconds: float) -> None:
         self._producer = producer
         self._seconds, self._patience = seconds, min(seconds, REQUEST_SECONDS)
         self._sends: list[Any] = []
         self._open = False
         try:
-            _watched(producer.init_transactions)
+            _bounded(producer.init_transactions)
         except BaseException:
             self.close()
             raise
@@ -306,11 +318,12 @@ class Writer:
             self._producer.begin_transaction()
         self._open = True
 
-    def send(self, topic: str, records: Iterable[Record]) -> None:
+    def send(self, topic: str, messages: Iterable[Outgoing]) -> None:
         send, now = self._producer.send, int(time.time() * 1000)
         with _translated():
             self._sends += [
-                send(topic, value, key, None, part, now) for part, key, value in records
+                send(topic, value, key, headers and _filled(headers), partition, timestamp or now)
+                for partition, timestamp, key, value, headers in messages
             ]
 
     def flush(self) -> None:
@@ -324,12 +337,12 @@ class Writer:
 
     def send_offsets(self, offsets: Mapping[Partition, int], generation: object) -> None:
         marks = {TopicPartition(*at): OffsetAndMetadata(offset) for at, offset in offsets.items()}
-        _watched(
+        _bounded(
             lambda: self._producer.send_offsets_to_transaction(marks, generation), self._patience
         )
 
     def commit(self) -> None:
-        _watched(self._producer.commit_transaction, self._patience)
+        _bounded(self._producer.commit_transaction, self._patience)
         self._open = False
 
     def close(self) -> None:

@@ -4,22 +4,53 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import msgspec
 
 from streamest_connectors.base import Connection
 from streamest_connectors.errors import UserError
+from streamest_connectors.files.options import InputOptions
 
 SCHEME = "kafka://"
 # A job reads a message's own key and timestamp as fields with these names.
 MESSAGE_KEY = "kafka.key"
 MESSAGE_TIMESTAMP = "kafka.timestamp"
+ARRIVAL_TIME = "arrival.time"  # the timestamp too, which a replay finds unchanged
 
 _NAME = r"[A-Za-z0-9._-]{1,240}"
 _SERVER = r"(?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?"
 _URL = re.compile(rf"{SCHEME}({_SERVER}(?:,{_SERVER})*)/({_NAME}(?:,{_NAME})*)", re.ASCII)
+
+
+class TopicOptions(InputOptions, frozen=True):
+    """The `input` table of a job that reads topics, but for its codec's keys."""
+
+    start: Any = None  # TOML gives a timestamp as text, a datetime or a date
+    merge_partitions: bool = False
+
+    @property
+    def start_query(self) -> Literal["start", "stable"] | int:
+        """Where a new job begins: at one end of the topic, or at a timestamp in ms.
+
+        >>> TopicOptions("", start="1970-01-01T01:00:05+01:00").start_query
+        5000
+        """
+        if self.start in (None, "earliest"):
+            return "start"
+        if self.start == "latest":
+            return "stable"
+        try:
+            text = self.start.isoformat() if isinstance(self.start, date) else self.start
+            moment = datetime.fromisoformat(text)
+        except (TypeError, ValueError):
+            raise UserError(
+                'input.start: expected "earliest", "latest" or a timestamp such as '
+                f'"2025-03-14T09:00:00Z", not {self.start!r:.60}.'
+            ) from None
+        return max(0, round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000))
 
 
 class KafkaOptions(Connection, frozen=True):
@@ -30,6 +61,8 @@ class KafkaOptions(Connection, frozen=True):
     group: Annotated[str, msgspec.Meta(pattern=rf"\A{_NAME}\Z")] | None = None
     timeout: Annotated[float, msgspec.Meta(ge=1, le=300)] = 10.0
     check_keys: bool = True
+    allow_compacted: bool = False
+    partitioner: Literal["murmur2", "crc32"] | None = None
     tls: bool | None = None
     ca_file: str | None = None
     cert_file: str | None = None
@@ -77,8 +110,8 @@ class Address:
     servers: str
     topics: tuple[str, ...]
 
-    def __str__(self) -> str:
-        return f"{SCHEME}{self.servers}/{','.join(self.topics)}"
+    def shares_a_server(self, other: "Address") -> bool:
+        return not set(self.servers.split(",")).isdisjoint(other.servers.split(","))
 
 
 def parse_address(url: str) -> Address:

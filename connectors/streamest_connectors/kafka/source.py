@@ -1,41 +1,64 @@
 """One or more co-partitioned topics as a feed."""
 
 import contextlib
+import itertools
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import polars as pl
+
 from streamest_connectors.base import Input, Outage, Pace, Part, Resume, Source
-from streamest_connectors.batch import Request
+from streamest_connectors.batch import Position, Request
+from streamest_connectors.codecs.decoder import SAMPLE_ROWS, message_fields
 from streamest_connectors.errors import UserError
-from streamest_connectors.files.options import InputOptions
+from streamest_connectors.feed_time import LOOKAHEAD
 from streamest_connectors.kafka.backlog import Backlog
-from streamest_connectors.kafka.client import Edge, Partition, Topic, connect
+from streamest_connectors.kafka.client import Partition, Topic, connect
 from streamest_connectors.kafka.decoding import PartitionDecoder
-from streamest_connectors.kafka.keys import KeyGuard
-from streamest_connectors.kafka.lane import Lane
+from streamest_connectors.kafka.feed import PartitionFeed
+from streamest_connectors.kafka.guard import KeyGuard
+from streamest_connectors.kafka.keys import MessageKeys, key_field_names
 from streamest_connectors.kafka.options import (
     MESSAGE_KEY,
     MESSAGE_TIMESTAMP,
     Address,
     KafkaOptions,
+    TopicOptions,
     parse_address,
 )
-from streamest_connectors.kafka.topics import describe_inputs, patiently, read_ranges
-from streamest_connectors.parsing.messages import object_fields
+from streamest_connectors.kafka.partitioners import fitting_partitioners, place_keys
+from streamest_connectors.kafka.positions import (
+    check_in_range,
+    check_unchanged,
+    make_position,
+    offsets_of,
+)
+from streamest_connectors.kafka.topics import (
+    describe_inputs,
+    list_offsets,
+    read_ranges,
+    visible_config,
+)
 from streamest_connectors.parsing.names import as_hinted
 
 _SAMPLE_MESSAGES = 200
-_IDLE_SECONDS = 0.05
-_SURVEY_SECONDS = 2.0
+_RECENT_MESSAGES = 10_000
+_POLL_SECONDS = 0.2  # a poll returns as soon as a message comes
+_HURRIED_POLL_SECONDS = 0.02
+_REFRESH_SECONDS = 2.0
 _FEWEST_ROWS = 500
 
 
 class TopicInput(Input):
-    options_type = InputOptions
+    options_type = TopicOptions
     connection_type = KafkaOptions
     takes_codec = True
+    options: TopicOptions
     connection: KafkaOptions
 
     @property
@@ -47,11 +70,15 @@ class TopicInput(Input):
         return ", ".join(self.address.topics)
 
     def checked(self, folder: Path) -> Self:
-        parse_address(self.options.path)
+        _ = self.address, self.options.start_query  # each refuses a bad value
         return self
 
     def identity(self) -> dict[str, Any]:
-        return {"input": self.address.topics} | super().identity()
+        return {"input": self.address.topics} | super().identity() | {"input.start": None}
+
+    def partitions(self) -> Sequence[int]:
+        with contextlib.closing(TopicSource(self, _FEWEST_ROWS)) as source:
+            return source.partitions
 
     def open(self, pace: Pace) -> Source:
         if pace.speed:
@@ -60,31 +87,38 @@ class TopicInput(Input):
 
 
 class TopicSource(Source):
+    """Each of its partitions reads those of Kafka's that have its number, or else all of them."""
+
     is_live = is_broker = True
 
-    def __init__(self, input: TopicInput, batch_rows: int) -> None:
+    def __init__(self, input: TopicInput, most_rows: int) -> None:
         assert input.codec is not None
-        address, options, self._codec = input.address, input.connection, input.codec
-        self._client = connect(address.servers, options)
-        self._missing, self._check_keys = input.missing, options.check_keys
-        self._topics = describe_inputs(self._client, address.topics)
-        self.partitions = list(range(self._topics[address.topics[0]].partitions))
-        self._most_rows, self._batch_seconds = batch_rows, options.timeout / 4
-        self._first_ends = self._offsets(self.partitions, "stable")
+        self._options, self._connection, self._codec = input.options, input.connection, input.codec
+        self._client = connect(input.address.servers, input.connection)
+        self._topics = describe_inputs(self._client, input.address.topics)
+        self._count = self._topics[input.address.topics[0]].partitions
+        self.partitions = [0] if self._options.merge_partitions else list(range(self._count))
+        self._most_rows = most_rows
+        self._first_ends = list_offsets(self._client, self._behind(self.partitions), "stable")
         self._ends = dict(self._first_ends)
         self._backlog: Backlog | None = None
 
-    def fields(self) -> list[str]:
-        """The names in the first few messages. Later ones may hold others."""
-        starts = self._offsets(self.partitions[:4], "start")
+    def _behind(self, numbers: Sequence[int]) -> list[Partition]:
+        if numbers and self._options.merge_partitions:
+            numbers = range(self._count)
+        return [(name, number) for number in numbers for name in self._topics]
+
+    def columns(self, hints: Sequence[str], *, until_end: bool = False) -> list[str]:
+        """The names in the first few messages, and the hints, since later ones may hold others."""
+        starts = list_offsets(self._client, self._behind(self.partitions[:4]), "start")
         ends = {
             at: min(start + _SAMPLE_MESSAGES, self._first_ends[at]) for at, start in starts.items()
         }
-        values = [message[3] for _, message in read_ranges(self._client, starts, ends)]
-        return [*object_fields(self._codec.decode(values).objects), MESSAGE_KEY, MESSAGE_TIMESTAMP]
-
-    def columns(self, hints: Sequence[str], *, until_end: bool = False) -> list[str]:
-        return list(dict.fromkeys([*as_hinted(self.fields(), hints), *hints]))
+        messages = [message for _, message in read_ranges(self._client, starts, ends)]
+        keys, _ = MessageKeys(self._codec).decode(key for _, _, key, _, _ in messages)
+        names = message_fields(self._codec, [value for _, _, _, value, _ in messages])
+        names += [MESSAGE_KEY, MESSAGE_TIMESTAMP, *key_field_names(keys)]
+        return list(dict.fromkeys([*as_hinted(names, hints), *hints]))
 
     def polls(
         self,
@@ -95,91 +129,159 @@ class TopicSource(Source):
         at_most: int | None = None,
     ) -> Generator[list[Part]]:
         self._refuse_unsafe(request)
-        self._survey()
-        offsets = self._starting_offsets(start)
+        self._refresh()
+        offsets = self._starting_offsets(start, at_most)
         ends = {at: max(self._first_ends[at], offsets[at]) for at in offsets} if until_end else None
         if ends and at_most:
             ends = {at: min(end, offsets[at] + at_most) for at, end in ends.items()}
-        guarded = len(self.partitions) > 1 and self._check_keys
-        guard = KeyGuard(request.key) if guarded and request.key else None
-        self._backlog = backlog = Backlog(self._client, offsets)
-        lanes = []
+        lookahead = LOOKAHEAD if self._merges else SAMPLE_ROWS
+        self._backlog = backlog = Backlog(self._client, offsets, lookahead, self._compacted())
+        guard = KeyGuard() if len(self.partitions) > 1 and self._connection.check_keys else None
+        feeds = []
         for number, resume in start.items():
-            settled = resume.position.get("settled") if resume else None
-            decoder = PartitionDecoder(
-                number, request, self._missing, settled, guarded, self._codec
+            decoder = PartitionDecoder(number, request, self._options, self._codec, resume, guard)
+            partitions, position = self._behind([number]), resume.position if resume else {}
+            feeds.append(
+                PartitionFeed(number, partitions, self._topics, decoder, backlog, position)
             )
-            lanes.append(Lane(number, self._topics, decoder, backlog, guard))
-            if guard and resume:
-                guard.remember(number, resume.keys.to_list())
         with contextlib.closing(backlog):
-            yield from self._follow(backlog, lanes, ends)
-        yield [lane.part([], []) for lane in lanes if not lane.moved and not start[lane.number]]
+            if self._options.start_query != "start":
+                # Committed at once, or the next run would skip what came in between.
+                yield _first_parts(feeds)
+            yield from self._follow(backlog, feeds, ends)
+        yield _first_parts(feeds)
+
+    @property
+    def _merges(self) -> bool:
+        return len(self._behind([0])) > 1
 
     def _follow(
-        self, backlog: Backlog, lanes: list[Lane], ends: dict[Partition, int] | None
+        self, backlog: Backlog, feeds: list[PartitionFeed], ends: dict[Partition, int] | None
     ) -> Generator[list[Part]]:
-        surveyed_at, rows = time.monotonic(), self._resized(0, 0)
+        refreshed_at, limit = time.monotonic(), min(self._most_rows, _FEWEST_ROWS)
+        if self._codec.rows:  # there is no telling yet how many rows a message holds
+            limit = 1
         while ends is None or any(backlog.position(at) < end for at, end in ends.items()):
+            parts, earlier_ends = [], ends or dict(self._ends)
+            seconds = _HURRIED_POLL_SECONDS if ends or self.lag() else _POLL_SECONDS
             try:
-                backlog.fetch(rows, _IDLE_SECONDS, ends)
-                if time.monotonic() - surveyed_at > _SURVEY_SECONDS:
-                    self._survey()
-                    surveyed_at = time.monotonic()
-                elif len(self._topics) > 1 and not ends and any(backlog.waiting.values()):
+                moved = backlog.fetch(limit, seconds, earlier_ends, stop_at_ends=ends is not None)
+                waiting = any(backlog.waiting.values())
+                if time.monotonic() - refreshed_at > _REFRESH_SECONDS:
+                    self._refresh()
+                    refreshed_at = time.monotonic()
+                elif waiting and self._merges and not ends:
                     self._ends |= self._client.offsets(list(backlog.waiting), "stable")
+                started = time.monotonic()
+                for feed in feeds if moved or waiting else ():
+                    if part := feed.next_part(ends or self._ends, earlier_ends):
+                        parts.append(part)
             except Outage as outage:
                 self.in_outage = True
                 backlog.start_over(outage)
-                yield []
-            else:
-                self.in_outage, started = False, time.monotonic()
-                parts = [part for lane in lanes if (part := lane.next_part(ends or self._ends))]
                 yield parts
-                if 2 * sum(part.batch.height for part in parts) >= rows:
-                    rows = self._resized(rows, time.monotonic() - started)
+            else:
+                self.in_outage = False
+                yield parts
+                limit = self._next_limit(limit, parts, time.monotonic() - started)
 
-    def _resized(self, rows: int, seconds: float) -> int:
-        """The next batch's size. One that outlasted its transaction would be retried for ever."""
-        fitting = int(rows * min(4, self._batch_seconds / max(seconds, 1e-6)))
-        return min(self._most_rows, max(_FEWEST_ROWS, fitting))
+    def _next_limit(self, messages: int, parts: list[Part], seconds: float) -> int:
+        """How many messages to ask for next, given what asking for so many brought.
+
+        A batch that outlasted its transaction would be retried for ever.
+        """
+        rows = sum(part.batch.height for part in parts)
+        if 2 * rows < messages:
+            return messages
+        growth = min(4, self._connection.timeout / 4 / max(seconds, 1e-6))
+        next_rows = min(self._most_rows, max(_FEWEST_ROWS, int(rows * growth)))
+        rows_per_message = max(1, rows / messages)
+        return max(1, int(next_rows / rows_per_message))
 
     def _refuse_unsafe(self, request: Request) -> None:
-        if len(self.partitions) > 1 and request.key is None:
+        if len(self.partitions) > 1 and not request.key_columns:
             raise UserError(
                 f"The input has {len(self.partitions)} partitions and the job has no 'key', so one "
                 f'filter would be split between them. Set key, for example to "{MESSAGE_KEY}", '
-                "or use a topic with one partition."
+                "or set merge_partitions = true in 'input'."
             )
-        if len(self._topics) > 1 and request.time is None:
+        if self._merges and request.time is None:
             raise UserError(
-                f'Topics are merged by time. Set time, for example to "{MESSAGE_TIMESTAMP}".'
+                "Topics and partitions are merged by time. "
+                f'Set time, for example to "{MESSAGE_TIMESTAMP}".'
             )
 
-    def _survey(self) -> None:
+    def _refresh(self) -> None:
         for name, known in self._topics.items():
-            _check_unchanged(name, known, self._client.topic(name))
+            self._topics[name] = check_unchanged(name, known, self._client.topic(name))
         self._ends |= self._client.offsets(list(self._ends), "stable")
 
-    def _offsets(self, numbers: Sequence[int], edge: Edge) -> dict[Partition, int]:
-        wanted = [(name, number) for number in numbers for name in self._topics]
-        return patiently(
-            lambda: self._client.offsets(wanted, edge) if wanted else {}, "list offsets"
-        )
+    def _compacted(self) -> list[str]:
+        """The input topics that may have lost messages, unless the job accepts that."""
+        if self._connection.allow_compacted:
+            return []
+        configs = {name: visible_config(self._client, name) for name in self._topics}
+        return [name for name in configs if "compact" in configs[name].get("cleanup.policy", "")]
 
-    def _starting_offsets(self, start: Mapping[int, Resume | None]) -> dict[Partition, int]:
-        offsets, ends = self._offsets(list(start), "start"), self._offsets(list(start), "end")
-        for (name, number), first in offsets.items():
-            if resume := start[number]:
-                _check_unchanged(name, Topic(*resume.position["topics"][name]), self._topics[name])
-                offset = offsets[name, number] = resume.position["offsets"][name]
-                if not first <= offset <= ends[name, number]:
-                    raise UserError(
-                        f"The job stopped at offset {offset} of partition {number} of {name!r}, "
-                        f"which is out of range: Kafka now holds {first} to {ends[name, number]}. "
-                        "Readings were lost. Use --restart to start afresh."
-                    )
+    def _starting_offsets(
+        self, start: Mapping[int, Resume | None], sample: int | None
+    ) -> dict[Partition, int]:
+        partitions = self._behind(list(start))
+        firsts = list_offsets(self._client, partitions, "start")
+        ends = list_offsets(self._client, partitions, "end")
+        offsets = self._new_offsets(self._behind([it for it in start if not start[it]]))
+        if sample:  # a trial needs messages, even where the job would wait for new ones
+            offsets = {
+                at: max(firsts[at], min(offset, self._first_ends[at] - sample))
+                for at, offset in offsets.items()
+            }
+        for number, resume in start.items():
+            if resume:
+                for name, now in self._topics.items():
+                    check_unchanged(name, Topic(*resume.position["topics"][name]), now)
+                for at, offset in offsets_of(number, resume.position).items():
+                    check_in_range(at, offset, firsts[at], ends[at])
+                    offsets[at] = offset
         return offsets
+
+    def _new_offsets(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """Where a new job begins."""
+        if (query := self._options.start_query) == "stable":
+            return {at: self._first_ends[at] for at in partitions}
+        found = list_offsets(self._client, partitions, query)
+        return {at: self._first_ends[at] if offset < 0 else offset for at, offset in found.items()}
+
+    def first_position(self, partition: int) -> Position:
+        offsets = self._new_offsets(self._behind([partition]))
+        return make_position(partition, offsets, self._topics) | {"heirs": None}
+
+    def partitions_of(self, keys: pl.Series, request: Request) -> np.ndarray:
+        """By the recent messages if they tell, and else by all."""
+        self._refuse_unsafe(request)
+        if len(self.partitions) == 1:
+            return np.zeros(len(keys), np.int64)
+        wanted, chosen = keys.to_list(), self._connection.partitioner
+        firsts = list_offsets(self._client, list(self._first_ends), "start")
+        recent = {at: max(firsts[at], self._first_ends[at] - _RECENT_MESSAGES) for at in firsts}
+        seen = self._keys_from(recent, request)
+        can_hash = chosen or len(fitting_partitioners(seen, self._count)) == 1
+        if recent != firsts and not can_hash and not seen.keys() >= set(wanted):
+            seen = self._keys_from(firsts, request)
+        return np.array(place_keys(wanted, seen, self._count, chosen), np.int64)
+
+    def _keys_from(self, starts: Mapping[Partition, int], request: Request) -> dict[str, int]:
+        """The partition that holds most of each key's messages."""
+        keys_only = replace(request, numbers=(), keep=(), time=None, degrees={})
+        decoder = PartitionDecoder(0, keys_only, self._options, self._codec, None, None)
+        counts: dict[str, Counter[int]] = defaultdict(Counter)
+        found = read_ranges(self._client, starts, self._first_ends)
+        for partition, run in itertools.groupby(found, key=lambda item: item[0]):
+            while messages := [message for _, message in itertools.islice(run, _RECENT_MESSAGES)]:
+                keys = decoder.decode([partition] * len(messages), messages).batch.keys
+                assert keys is not None
+                for key, count in Counter(keys.to_list()).items():
+                    counts[key][partition[1]] += count
+        return {key: counted.most_common(1)[0][0] for key, counted in counts.items()}
 
     def lag(self) -> int | None:
         if (backlog := self._backlog) is None:
@@ -190,14 +292,5 @@ class TopicSource(Source):
         self._client.close()
 
 
-def _check_unchanged(name: str, before: Topic, now: Topic | None) -> None:
-    if now is None or now.id != before.id:
-        raise UserError(
-            f"The input topic {name!r} has been deleted or replaced. Use --restart to start afresh."
-        )
-    if now.partitions != before.partitions:
-        raise UserError(
-            f"The partition count of {name!r} changed from {before.partitions} to "
-            f"{now.partitions}, so keys have moved away from their states. "
-            "Use --restart to start afresh."
-        )
+def _first_parts(feeds: Iterable[PartitionFeed]) -> list[Part]:
+    return [feed.empty_part() for feed in feeds if not feed.has_position]

@@ -7,14 +7,22 @@ from typing import TypeVar
 
 from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
-from streamest_connectors.kafka.client import REQUEST_SECONDS, Client, Message, Partition, Topic
+from streamest_connectors.kafka.client import (
+    REQUEST_SECONDS,
+    Client,
+    Forbidden,
+    Message,
+    OffsetQuery,
+    Partition,
+    Topic,
+)
 
 Result = TypeVar("Result")
 
 _STALL_SECONDS = 30
 
 
-def patiently(request: Callable[[], Result | None], waiting_for: str) -> Result:
+def retry_until(request: Callable[[], Result | None], waiting_for: str) -> Result:
     """Repeat a request until it has an answer. News of a topic reaches each broker in turn."""
     deadline = time.monotonic() + REQUEST_SECONDS
     while time.monotonic() < deadline:
@@ -40,6 +48,22 @@ def describe_inputs(client: Client, names: Sequence[str]) -> dict[str, Topic]:
     return topics
 
 
+def list_offsets(
+    client: Client, partitions: Sequence[Partition], query: OffsetQuery
+) -> dict[Partition, int]:
+    if not partitions:
+        return {}
+    return retry_until(lambda: client.offsets(partitions, query), "list offsets")
+
+
+def visible_config(client: Client, name: str) -> dict[str, str]:
+    """A topic's settings, or none if the login may not see them."""
+    try:
+        return retry_until(lambda: client.topic_config(name), f"describe {name!r}")
+    except Forbidden:
+        return {}
+
+
 def ensure_topic(
     client: Client, name: str, partitions: int, config: Mapping[str, str] | None = None
 ) -> Topic:
@@ -47,11 +71,14 @@ def ensure_topic(
     if topic := client.topic(name):
         return topic
     client.create_topic(name, partitions, config or {})
-    return patiently(lambda: client.topic(name), f"create the topic {name!r}")
+    return retry_until(lambda: client.topic(name), f"create the topic {name!r}")
 
 
 def read_ranges(
-    client: Client, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
+    client: Client,
+    starts: Mapping[Partition, int],
+    ends: Mapping[Partition, int],
+    on_poll: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Partition, Message]]:
     """The committed messages in these ranges. It waits for any transaction that is open there."""
     reached = {partition: start for partition, start in starts.items() if start < ends[partition]}
@@ -60,6 +87,7 @@ def read_ranges(
     with contextlib.closing(client.reader(reached)) as reader:
         moved_at = time.monotonic()
         while any(offset < ends[partition] for partition, offset in reached.items()):
+            on_poll()
             for partition, messages in reader.poll(10_000, 0.05).items():
                 yield from ((partition, it) for it in messages if it[0] < ends[partition])
             now = {at: max(offset, reader.position(at)) for at, offset in reached.items()}
