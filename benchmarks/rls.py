@@ -104,7 +104,62 @@ def growth(memory: str, detail: str) -> None:
     report(f"growth with {memory}, detail = {detail}", power, "power", at_most=2, note=note)
 
 
+def inspection(size: int) -> None:
+    """What it costs to look at a model, in calls of `learn_one`."""
+    frame, y = problem(1000, size)
+    samples, model = list(zip(frame.to_dicts(), y.tolist(), strict=True)), RLSRegressor()
+    model.learn_many(frame, y)
+    contenders = {
+        "learn_one": lambda: [model.learn_one(x, target) for x, target in samples],
+        "weights": lambda: [model.weights and None for _ in samples],
+        "predict_dist_one": lambda: [model.predict_dist_one(x) for x, _ in samples],
+    }
+    times = best_times(contenders)
+    for name in "weights", "predict_dist_one":
+        report(f"{name}, d = {size}", times[name] / times["learn_one"], "calls", at_most=10)
+
+
+def new_keys(size: int = 1000, rows: int = 3000) -> None:
+    """Sparse features that appear one at a time, against the same ones named up front."""
+    random = np.random.default_rng(0)
+    names = [f"x{i}" for i in range(size)]
+    samples = []
+    for row in range(rows):
+        chosen = [min(row, size - 1), *random.integers(0, min(row + 1, size), 4)]
+        samples.append(({names[i]: random.normal() for i in chosen}, random.normal()))
+
+    def drive(features):
+        model = RLSRegressor(features, sparse=True)
+        for x, y in samples:
+            model.learn_one(x, y)
+
+    times = best_times({"found": lambda: drive(None), "named": lambda: drive(names)}, repeats=2)
+    report(f"{size:,} sparse keys, found against named", times["found"] / times["named"], at_most=3)
+
+
+def robustness(size: int) -> None:
+    """A row with `gate`, `calibrate` and `interval` against a plain one, with 1% wild targets."""
+    frame, y = problem(100_000, size)
+    y[::100] += 50
+    robust = {"gate": 0.999, "calibrate": True, "interval": 0.95}
+    times = best_times(
+        {
+            "robust": lambda: RLSRegressor(**robust).filter(frame, y, detail="std"),
+            "plain": lambda: RLSRegressor().filter(frame, y, detail="std"),
+        },
+        repeats=3,
+    )
+    note = f"{10 * times['robust']:.3f} µs against {10 * times['plain']:.3f}"
+    ratio = times["robust"] / times["plain"]
+    report(f"gate, calibrate and interval, d = {size}", ratio, at_most=2, note=note)
+
+
 def run() -> None:
+    for size in 4, 16, 64:
+        inspection(size)
+    for size in 2, 16:
+        robustness(size)
+    new_keys()
     for compare in by_sample, by_frame:
         for size in SIZES:
             compare(size)

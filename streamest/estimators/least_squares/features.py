@@ -2,17 +2,14 @@
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from streamest.estimators.core.batches import Rows
-from streamest.estimators.core.frames import floats, to_polars
-from streamest.estimators.core.single import as_number
+from streamest.estimators.core.frames import to_polars
 from streamest.estimators.least_squares import notices
-from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample, keys_by_name
+from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample
 from streamest.estimators.least_squares.regressor import LeastSquares
-from streamest.models.least_squares.linear import RLSSettings, listed
+from streamest.models.least_squares.linear import RLSSettings
 from streamest.models.least_squares.rls import RLSModel
 from streamest.settings import read_settings
 
@@ -25,13 +22,12 @@ class OpenFeatures(LeastSquares):
     """Without `features`, they are the first sample's keys, and keys that come and stay.
 
     A forecaster's lags are such keys. They are learned by a second, wider fit, which takes over
-    once it has learned as many samples as it missed. With `sparse`, every key is a feature.
+    once it has learned as many samples as it missed.
     """
 
     features: Sequence[Any] | None
     fit_intercept: bool
     sparse: bool
-    l2: float
     _wider: Fitter | None = None
 
     def _listed(self) -> list[Any]:
@@ -57,22 +53,12 @@ class OpenFeatures(LeastSquares):
         return RLSModel(self._settings(features, targets), time, names)
 
     def _adapt(self, fit: Fitter, keys: Sequence[Any]) -> Fitter:
-        if self.features is not None:
-            return super()._adapt(fit, keys)
-        new = [key for key in keys if key not in fit.used]
-        return self._widened(fit, new) if new and self.sparse else fit
-
-    def _widened(self, fit: Fitter, new: list[Any]) -> Fitter:
-        """The fit that would have come of these features' being zero so far."""
-        old, names = cast(RLSModel, fit.model), list(map(str, new))
-        settings = self._settings([*listed(old.settings.features), *names], [*old.readings])
-        model = RLSModel(settings, self._time, [*(old.known or ()), *names])
-        wide = Fitter(model, names=fit.names | keys_by_name(new))
-        wide.restore(fit.snapshot(), carry=True)
-        return wide
+        return fit if self.features is None else super()._adapt(fit, keys)
 
     def _learn_slowly(self, x: Sample, y: Any, w: float) -> int:
         status = super()._learn_slowly(x, y, w)
+        if self.sparse:
+            return status
         wider = self._wider_for(list(x.keys()), lambda key: isinstance(x[key], numbers.Real))
         if wider is not None:
             wider.learn_any(x, y, w)
@@ -125,26 +111,3 @@ class OpenFeatures(LeastSquares):
     @property
     def _may_ignore_keys(self) -> bool:
         return self.features is not None or _IGNORED in self._warned_of
-
-    @property
-    def _new_keys_matter(self) -> bool:
-        """A new feature has no coefficient yet, unless a ridge penalty puts that at zero."""
-        return self.sparse and self.features is None and not self.l2
-
-    def _forecast(self, fit: Fitter, x: Sample, w: float, guess: bool) -> list[float]:
-        values = super()._forecast(fit, x, w, guess)
-        if self.sparse and self._new_keys_matter and not (guess and self.fit_intercept):
-            new = (as_number(x[key], key) for key in x.keys() - fit.used)
-            if any(0 < abs(value) < np.inf for value in new):
-                return [np.nan] * len(values)
-        return values
-
-    def _forecast_many(self, fit: Fitter, X: Any, w: Any, guess: bool) -> np.ndarray:
-        values = super()._forecast_many(fit, X, w, guess)
-        if self._new_keys_matter and not (guess and self.fit_intercept):
-            frame, keys = self._as_frame(X)
-            for column in map(
-                floats, to_polars(frame, [str(k) for k in keys if k not in fit.used])
-            ):
-                values[:, :, np.isfinite(column) & (column != 0)] = np.nan
-        return values

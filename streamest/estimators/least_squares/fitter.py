@@ -63,7 +63,9 @@ class Fitter(Single):
         self.sample_size = count + self.plan.timed if len(model.readings) == 1 else -1
         cells = [("x", key) for key in self.keys]
         pack = functools.partial(packer, self.row, self.time_key)
-        predict = entry(views.predict_sample, views.SamplePlan(fit=self.plan, state=self.state))
+        self._predict = predict = entry(
+            views.predict_sample, views.SamplePlan(fit=self.plan, state=self.state)
+        )
         self.learn_plain = pack("x, y, w", [*cells, "y", "w"], self.step, lambda *_: NOT_PLAIN)
         self.predict_plain = pack("x", cells, predict, lambda _: math.nan)
         self._load_plain = pack("x, w", [*cells, *["w"] * (len(model.readings) + 1)], int, None)
@@ -125,6 +127,19 @@ class Fitter(Single):
             self.row[place] = as_number(value, "y" if key == UNNAMED else key)
         status: int = self.step()
         return status
+
+    def forecast(self, x: Sample) -> list[float]:
+        """Of each target, for any sample. NaN where it is open, or the sample lacks an input."""
+        self.load_sample(x)
+        self._predict()
+        values: list[float] = self.plan.array("predicted").tolist()
+        return values
+
+    def name_input(self, name: str, key: Any) -> None:
+        """Read the input `name` from this key of samples."""
+        place = self.places[key] = self.places.pop(name)
+        self.names[name] = self.keys[place - COLUMNS] = key
+        self.used.add(key)
 
     def absent_input(self, with_time: bool = False) -> str | None:
         """The first input that the row in the registers lacks."""

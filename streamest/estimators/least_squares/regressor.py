@@ -227,7 +227,10 @@ class LeastSquares(Inference):
         return status
 
     def _forecast(self, fit: Fitter, x: Sample, w: float, guess: bool) -> list[float]:
-        fit.load_sample(x, w)
+        if not guess:
+            fit.load_sample(x, w)
+        elif not math.isnan(sum(means := fit.forecast(x))):
+            return means
         viewer = fit.viewer
         incomplete = viewer.forecast_sample(not guess, guess and bool(fit.model.zero_if_absent))
         if incomplete and rows.NO_INPUT not in self._warned_of and (name := fit.absent_input()):

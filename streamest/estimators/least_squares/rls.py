@@ -8,15 +8,15 @@ import numpy as np
 from river import base
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.features import OpenFeatures
 from streamest.estimators.least_squares.fitter import UNNAMED
 from streamest.estimators.least_squares.noise_blocks import learn_block
+from streamest.estimators.least_squares.sparse import SparseFeatures
 from streamest.estimators.least_squares.viewer import WEIGHT
 from streamest.models.least_squares.rls import NOTHING_TO_FIT
 from streamest.tuning.result import Fit
 
 
-class RLSRegressor(OpenFeatures):
+class RLSRegressor(SparseFeatures):
     """Linear regression that equals batch least squares after every sample.
 
     It starts from no prior: what the samples do not yet determine is NaN.

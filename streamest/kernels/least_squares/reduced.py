@@ -10,7 +10,7 @@ from streamest.kernels.least_squares.covariance import noise_covariance
 from streamest.kernels.least_squares.factor import energy_of, project, rotate, row_of, rss_of
 from streamest.kernels.least_squares.plan import FACTOR, RESIDUALS, FitPlan
 from streamest.kernels.least_squares.step import given_sigma, read_row
-from streamest.kernels.rows import OK
+from streamest.kernels.rows import OK, STD
 from streamest.kernels.runtime.compiler import inline, kernel
 from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.plans import Plan
@@ -66,7 +66,7 @@ def _forecast(plan: ReducedPlan, state: Floats, without_zeros: bool) -> bool:
     known, dof = any_left and leverage < np.inf, state[RESIDUALS] + freed
     for target in range(fit.targets):
         fit.predicted[target] = fit.fitted[target] + fit.row[fit.offset_at] if known else np.nan
-    for target in range(fit.targets):
+    for target in range(fit.targets if fit.detail >= STD else 0):
         # What the absent features explained is now noise.
         noise = noise_covariance(fit, state, target, target)
         unexplained = rss_of(fit, plan.factor)[target * (fit.targets + 1)] / dof
@@ -76,9 +76,10 @@ def _forecast(plan: ReducedPlan, state: Floats, without_zeros: bool) -> bool:
 
 
 def predict_reduced(plan: ReducedPlan, state: Floats) -> int:
-    """A step that forecasts from the features that are finite, with a standard deviation.
+    """A step that forecasts from the features that are finite.
 
-    If that leaves a sparse row open, as a new category does, its zeros are left out too.
+    From the detail STD on it gives a standard deviation. If the features leave a sparse row open,
+    as a new category does, its zeros are left out too.
     """
     for attempt in range(1 + plan.sparse):
         if _forecast(plan, state, attempt > 0):

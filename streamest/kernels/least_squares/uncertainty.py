@@ -98,7 +98,8 @@ def calibrate(fit: FitPlan, state: Floats, error: float, variance: float) -> int
     own[ERRORS] += 1.0
     if own[NOISE]:
         own[NOISE] *= calibration.learn_scale(own + SCALE_MEMORY, nis)
-        if own[VALUE_MEMORY + calibration.REPEATS]:  # only a reading that repeats is rounded
+        # A target that varies widely may repeat by chance, so the floor holds only at a repeat.
+        if own[VALUE_MEMORY + calibration.REPEATS]:
             floor = calibration.rounding_variance(own + VALUE_MEMORY) * fit.row[fit.weight_at]
             own[NOISE] = max(own[NOISE], floor)
     elif own[ERRORS] >= _FIRST_ERRORS:

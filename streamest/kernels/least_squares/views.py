@@ -1,7 +1,7 @@
 """Looks at a regressor's state without changing it."""
 
 from streamest.kernels.least_squares.plan import FitPlan
-from streamest.kernels.rows import BAD_NOISE, COLUMNS, MISSING, NO_INPUT, OK
+from streamest.kernels.rows import BAD_NOISE, COLUMNS, MISSING, NO_INPUT, OK, PREDICTION, STD
 from streamest.kernels.runtime.compiler import inline
 from streamest.kernels.runtime.memory import Floats, Ints
 from streamest.kernels.runtime.plans import Plan
@@ -9,7 +9,7 @@ from streamest.kernels.runtime.simd import all_finite, copy
 
 
 class ViewPlan(Plan):
-    """It works on a copy of the state, whose covariance comes afresh from the factors."""
+    """For an uncertainty it copies the state, and takes the covariance afresh from the factors."""
 
     fit: FitPlan  # one that may be inspected
     state: Floats
@@ -41,14 +41,17 @@ def _copy_state(view: ViewPlan) -> None:
 
 def describe(view: ViewPlan, detail: int) -> int:
     """Report on the state."""
-    _copy_state(view)
     view.fit.detail = detail
+    if detail < STD:
+        return view.fit.report(view.state)
+    _copy_state(view)
     return view.fit.report(view.copy)
 
 
 def forecast(view: ViewPlan, state: Floats) -> int:
     """A step that forecasts the row, from the features that it has."""
     fit = view.fit
+    fit.detail = STD if view.with_std else PREDICTION
     status = fit.predict(state)
     incomplete = status >= NO_INPUT and status != BAD_NOISE
     if view.with_std:
@@ -71,11 +74,13 @@ def report_forecast(fit: FitPlan, state: Floats) -> int:
 def forecast_sample(view: ViewPlan, with_std: bool, guesses: bool) -> int:
     """Report the forecast for the row in the learning plan's registers. Gives its status."""
     fit = view.fit
-    _copy_state(view)
+    state = view.copy if with_std else view.state
+    if with_std:
+        _copy_state(view)
     copy(fit.row, view.row, COLUMNS + fit.columns + 1)
     view.with_std, view.guesses = with_std, guesses
-    status = _forecast(view, view.copy)
-    _report_forecast(fit, view.copy)
+    status = _forecast(view, state)
+    _report_forecast(fit, state)
     return status
 
 

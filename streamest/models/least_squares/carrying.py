@@ -24,6 +24,18 @@ def carry(old: LinearModel, states: np.ndarray, new: LinearModel) -> np.ndarray:
         raise DamagedState("a change of offset or whiten alters what its rows meant")
     if old.constraints and (old.constraints, old.labels) != (new.constraints, new.labels):
         raise DamagedState("a fit with constraints must keep them, and its features")
+    places = {label: place for place, label in enumerate(old.labels)}
+    return _carry(old, states, new, [places.get(label, -1) for label in new.labels])
+
+
+def resize(old: LinearModel, states: np.ndarray, new: LinearModel) -> np.ndarray:
+    """The same for a sparse model that gains terms at its end, or loses unused ones."""
+    return _carry(old, states, new, None)
+
+
+def _carry(
+    old: LinearModel, states: np.ndarray, new: LinearModel, terms: list[int] | None
+) -> np.ndarray:
     carried = np.zeros((len(states), new.width))
     carried[:, :HEADER] = states[:, :HEADER]
     apart = np.full(len(states), old.always_apart)
@@ -31,11 +43,11 @@ def carry(old: LinearModel, states: np.ndarray, new: LinearModel) -> np.ndarray:
         apart |= states[:, old.schema.at("apart")] != 0
     shared = ~apart & (old.readings == new.readings and not new.always_apart)
     if shared.any():
-        change = _Change(old, old.shape, new, new.shape)
+        change = _Change(old, old.shape, new, new.shape, terms)
         carried[shared, : new.shape.schema.width] = change.apply(states[shared])
     if shared.all() or (len(new.readings) > 1 and "apart" not in new.schema):
         return carried
-    change = _Change(old, old.single_shape, new, new.single_shape)
+    change = _Change(old, old.single_shape, new, new.single_shape, terms)
     for target, name in enumerate(new.readings):
         if name in old.readings:
             single = _single(old, states[~shared], apart[~shared], old.readings.index(name))
@@ -46,7 +58,9 @@ def carry(old: LinearModel, states: np.ndarray, new: LinearModel) -> np.ndarray:
 
 
 def _gather(states: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.where(places < 0, 0.0, states[:, places]))
+    gathered = states.take(places, axis=1)
+    gathered[:, places < 0] = 0.0
+    return gathered
 
 
 def _single(model: LinearModel, states: np.ndarray, apart: np.ndarray, target: int) -> np.ndarray:
@@ -65,21 +79,24 @@ class _Change:
     before: Shape
     new: LinearModel
     after: Shape
+    by_name: list[int] | None  # the old number of each term, or -1; None to go by position
 
     def __post_init__(self) -> None:
         old, new = self.old, self.new
-        places = {label: place for place, label in enumerate(old.labels)}
-        self.terms = [places.get(label, -1) for label in new.labels]
+        by_position = [term if term < old.terms else -1 for term in range(new.terms)]
+        self.terms = by_position if self.by_name is None else self.by_name
+        firsts = {terms[0]: index for index, terms in enumerate(old.polynomials)}
         # Where one polynomial starts as another does, it keeps its origin.
         self.origins = {
             i: j
             for i, ours in enumerate(new.polynomials)
-            for j, theirs in enumerate(old.polynomials)
-            if [self.terms[term] for term in ours] == theirs[: len(ours)]
+            if (j := firsts.get(self.terms[ours[0]])) is not None
+            and [self.terms[term] for term in ours] == old.polynomials[j][: len(ours)]
         }
         in_order = self.terms[: old.terms] == list(range(old.terms))
         self.keeps_factor = in_order and len(self.origins) == len(old.polynomials)
         self.keeps_factor &= old.constraints.keys() == new.constraints.keys()
+        self.keeps_factor |= self.by_name is None
 
     def apply(self, states: np.ndarray) -> np.ndarray:
         old, new, before, after = self.old, self.new, self.before, self.after
@@ -110,8 +127,9 @@ class _Change:
         for name, share in (ridges | {"second_energy": faded**2}).items():
             if prefix + name in schema:
                 carried[:, schema.at(prefix + name) + penalised] = l2 * share
-        carried[:, schema[prefix + "noise_mass"]] += len(penalised) * faded * (l2 > 0)
-        if added or not self.after.guarded >= self.before.guarded:
+        gained = len(penalised) if self.by_name else self.after.terms - self.before.terms
+        carried[:, schema[prefix + "noise_mass"]] += gained * faded * (l2 > 0)
+        if self.after != self.before:
             carried[:, schema[prefix + "tracked"]] = 0.0
         carried[:, schema[prefix + "held"]] *= self.after.guarded
         name = prefix + "origins"

@@ -128,8 +128,9 @@ def sources(old: Shape, new: Shape, terms: Sequence[int], targets: Sequence[int]
         places = everywhere[old.schema[name]]
         if axes == (UPPER,):
             square = np.full((old.terms + 1, old.size + 1), -1)
-            square[np.triu_indices(old.terms, 1, old.size)] = places
-            places = square[terms][:, columns][np.triu_indices(new.terms, 1, new.size)]
+            square[:-1, :-1][~np.tri(old.terms, old.size, dtype=bool)] = places
+            square = square.take(terms, 0).take(columns, 1)
+            places = square[~np.tri(new.terms, new.size, dtype=bool)]
         elif axes:
             places = places.reshape(
                 [along[a][0] if isinstance(a, str) else a for a in old_axes[name]]
