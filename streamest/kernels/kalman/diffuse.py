@@ -72,6 +72,14 @@ def _drop(unknowns: Floats, column: int, size: int) -> None:
     copy(unknowns + (1 + column * size), unknowns + (1 + int(unknowns[0]) * size), size)
 
 
+@inline
+def drop_state(unknowns: Floats, i: int, size: int) -> None:
+    """Remove the unknowns that touch a state."""
+    for column in range(int(unknowns[0]) - 1, -1, -1):
+        if unknowns[1 + column * size + i] != 0.0:
+            _drop(unknowns, column, size)
+
+
 @kernel
 def resolve(
     unknowns: Floats,

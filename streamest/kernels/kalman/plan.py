@@ -32,6 +32,7 @@ class KalmanPlan(RowPlan):
     blocks: int
     unknowns_at: int  # in an estimate
     estimate_width: int
+    plain: bool  # the place of a factor holds the covariance itself, as `banded` describes
     estimates: int  # the one reported, then one for each mode
     track_width: int  # of the part of a state that the filter itself advances
 
@@ -65,6 +66,7 @@ class KalmanPlan(RowPlan):
     foresee: Routine[Floats]  # sees the predicted covariance, before any reading
     decorrelate: Routine[Floats]  # fills `rows`, `noise` and `innovations`
     move_unknowns: Routine[Floats, int]  # of a block
+    start_stationary: Routine[Floats, int]  # of a block: gives unknowns that fade their law
     observe_rare: Routine[Floats, int]  # a reading without noise, or one that meets unknowns
 
     # Results of the last step.

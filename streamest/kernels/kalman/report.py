@@ -50,6 +50,11 @@ class ReportPlan(Plan):
         self.scratch(shown=filter.track_width, covariance=packed_size(filter.size))
         filter.set(report=Routine(reporter(unrolled_size(filter)), self))
 
+    def allow_describing(self) -> None:
+        """Compile `describe`, which only some features call."""
+        if not self.describe:
+            self.set(describe=describe)
+
     def add_columns(self, write: Routine[Floats, Floats]) -> None:
         extras = [*self._given["extras"], Columns(write=write)]
         self.set(extras=extras, extra_count=len(extras))

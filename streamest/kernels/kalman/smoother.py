@@ -34,6 +34,8 @@ class SmootherPlan(Plan):
     carried: Floats  # the smoothed state of the later row, whose inputs are in the registers
     choose: Routine[Floats, Floats, Floats]  # (filtered, carried, chosen): the gate's hindsight
     jumped_at: int  # with a gate: for each block, whether the row was a jump in it
+    spares_parts: bool  # a jump breaks only the trend, and hindsight still reaches the other parts
+    may_jump: Floats  # if so, 1 for each state of a trend
     reframe: Routine[Floats, Floats]
     only_by_dt: bool  # F and Q depend on nothing else
     whitened_dt: float  # the dt that `whitened` is for, or NaN
@@ -71,6 +73,8 @@ def _condition_on_next(
     fill(gains, 0.0, size * size)
     for i in range(size):
         h, variance = rows + 2 * i * size, plan.noise_scale[block] * noise[triangle(i) + i]
+        if is_jump(own, block) and own.may_jump[block * size + i]:
+            continue
         if variance and not unknowns_of(plan, estimate, block)[0]:
             observe(factor, h, variance, gain, size)
         else:
@@ -126,7 +130,7 @@ def smoother(unrolled: int) -> Callable[[SmootherPlan, Floats], int]:
             vectors = stack(pair) if unrolled else own.vectors
             work = stack(scratch) if unrolled else plan.work
             for block in range(plan.blocks):
-                if is_jump(own, block):
+                if is_jump(own, block) and not own.spares_parts:
                     continue
                 first = MEAN + block * size
                 move_mean(plan, estimate, block, size, miss)

@@ -11,6 +11,7 @@ from streamest.kernels.kalman.plan import (
     SPAN,
     KalmanPlan,
     factor_of,
+    triangle,
     unknowns_of,
 )
 from streamest.kernels.rows import FIRST, RESTARTS
@@ -36,6 +37,23 @@ class CoefficientPlan(Plan):
     no_noise: Floats
 
 
+class StationaryPlan(Plan):
+    filter: KalmanPlan
+    variances: Floats  # for each state, or NaN if it has no stationary law
+
+
+def start_stationary(own: StationaryPlan, estimate: Floats, block: int) -> int:
+    """Such a state must be one of the unknowns by itself, with no variance."""
+    plan, size = own.filter, own.filter.size
+    unknowns = unknowns_of(plan, estimate, block)
+    for i in range(size):
+        variance = own.variances[block * size + i]
+        if variance == variance:
+            factor_of(plan, estimate, block)[triangle(i) + i] = variance * plan.noise_scale[block]
+            diffuse.drop_state(unknowns, i, size)
+    return 0
+
+
 @inline
 def forget_block(plan: KalmanPlan, estimate: Floats, block: int) -> None:
     """Make the states of a block unknown."""
@@ -43,6 +61,7 @@ def forget_block(plan: KalmanPlan, estimate: Floats, block: int) -> None:
     fill(estimate + (MEAN + block * plan.size), 0.0, plan.size)
     fill(factor, 0.0, plan.size * (plan.size + 1) // 2)
     diffuse.set_all_unknown(unknowns_of(plan, estimate, block), plan.size)
+    plan.start_stationary(estimate, block)
 
 
 @kernel
@@ -65,6 +84,7 @@ def keep_coefficients(own: CoefficientPlan, estimate: Floats) -> int:
                 fill(direction, 0.0, size)
                 direction[i] = 1.0
                 unknowns[0] += 1.0
+        plan.start_stationary(estimate, block)
     return 0
 
 

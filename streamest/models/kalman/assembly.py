@@ -55,6 +55,7 @@ class Assembly:
         plan.set(estimates=layout.estimates, estimate_width=layout.estimate_width)
         plan.set(observed=self._observed, noise_scale=self._noise_scale)
         plan.set(block_of_reading=layout.block_of_reading)
+        plan.set(plain=layout.plain)
         add_recursion(plan)
         self._add_sensors(plan)
         if motion is not None:

@@ -11,7 +11,9 @@ from streamest.models.formulas.expressions import DT, ONE, Expr, constant, varia
 from streamest.models.formulas.parser import Scope
 from streamest.models.kalman.matrices import read_covariance, read_vector
 from streamest.models.kalman.motions.base import Axis, position_axes, quantity_axis
-from streamest.models.kalman.motions.reading import named_motion, read_motion
+from streamest.models.kalman.motions.reading import named_motion, read_damping, read_motion
+from streamest.models.kalman.parts.components import Coefficient
+from streamest.models.kalman.parts.signal import Signals, has_parts
 from streamest.models.kalman.sensors import list_readings, measured_quantities, read_sensors
 from streamest.models.kalman.settings import (
     MAX_HISTORY,
@@ -41,14 +43,20 @@ class Description:
         self.fixes = [i for i, each in enumerate(self.measured) if each.fix][::2]  # latitudes
         modes, self.mode_names = _read_modes(settings), list(settings.modes or ())
         self.axes = self._axes(modes)
+        self.signals = self._read_signals()
+        self.axes = self.signals.axes if self.signals else self.axes
         self.states = self._state_names()
         _check_names(self.states, "states", MAX_STATES)
 
         scope = self._scope(settings)
+        damping = read_damping(settings.damping, self.axes, time)
         self.motions = [
-            read_motion(mode, self.axes, self.states, self._scope(mode), where)
+            read_motion(mode, self.axes, damping, self.states, self._scope(mode), where)
             for where, mode in modes.items()
         ]
+        if self.signals:
+            self.signals.add_motion(self.motions[0], scope.names["dt"])
+            self.measured = self.signals.readings(self.measured)
         self.sensors = read_sensors(settings, self.measured, self.states, scope)
         self.prior = self._read_prior(scope)
         self._find_columns()
@@ -59,8 +67,15 @@ class Description:
         steps = [motion.step for motion in self.motions]
         return any(each.formulas for each in [self.sensors.expected, *steps])
 
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The names of the output's estimates: the states, or each signal and its parts."""
+        return tuple(self.signals.names) if self.signals else self.states
+
     def coefficients(self) -> np.ndarray:
         """Which states do not depend on the clock: constants, and the slopes of a regression."""
+        if self.signals:
+            return self.signals.of_kind(Coefficient)
         F, H = self.motions[0].step.slopes, self.sensors.expected.slopes
         stays = (F.pattern == np.eye(len(self.states))).all(axis=1) & (F.numbers.diagonal() == 1)
         drifts = np.any([motion.Q.pattern.diagonal() for motion in self.motions], axis=0)
@@ -71,7 +86,7 @@ class Description:
 
     def may_jump(self) -> np.ndarray:
         """Which states a real change is put down to."""
-        return ~self.coefficients()
+        return self.signals.of_trend() if self.signals else ~self.coefficients()
 
     def _span(self, given: float | str, key: str) -> float:
         if isinstance(given, str) and self.time is None:
@@ -94,7 +109,18 @@ class Description:
         axes = [quantity_axis(name, largest) for name in quantities]
         return [*position_axes(fixes[0], largest), *axes] if fixes else axes
 
+    def _read_signals(self) -> Signals | None:
+        if not has_parts(self.settings):
+            return None
+        parameters = (self.settings.parameters or {}).items()
+        names = {name: constant(value) for name, value in parameters}
+        signals = Signals(self.settings, self.axes, Scope(self.time, self.known, names))
+        _check_names(signals.names, "quantities and their parts", 10**6)
+        return signals
+
     def _state_names(self) -> tuple[str, ...]:
+        if self.signals:
+            return tuple(self.signals.states)
         if not self.axes:
             if self.settings.states is None:
                 raise UserError("[kalman] needs a `motion`, or else `states` with `F` or `next`.")
@@ -110,6 +136,7 @@ class Description:
     def _scope(self, dynamics: Dynamics) -> Scope:
         # Inside the filter, lat and lon are metres from a moving anchor: no use to a formula.
         names = {name: variable("state", name) for name in self.states[2 * self.geographic :]}
+        names |= self.signals.formulas() if self.signals else {}
         parameters = dynamics.parameters or {}
         _check_names([*self.states, *parameters, "dt"], "states and parameters", 10**6)
         names |= {name: constant(value) for name, value in parameters.items()}
@@ -137,7 +164,8 @@ class Description:
             self.needs += [(name, i) for name in _columns(self.sensors.expected.variables(i))]
         self.inputs = tuple(dict.fromkeys(name for name, _ in self.needs))
         noise = _columns(self.sensors.R.variables())
-        self.columns = tuple(dict.fromkeys([*self.readings, *self.inputs, *noise]))
+        regressors = self.signals.regressors if self.signals else []
+        self.columns = tuple(dict.fromkeys([*self.readings, *self.inputs, *noise, *regressors]))
         if self.time in self.readings:
             raise UserError(f"{self.time!r} is the time, so it cannot be measured too.")
 

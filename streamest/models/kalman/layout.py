@@ -10,6 +10,7 @@ from streamest.kernels.kalman import gate_plan, noise
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
 from streamest.kernels.kalman.plan import MEAN, packed_size
 from streamest.models.kalman.description import Description
+from streamest.models.kalman.parts.storage import is_plain, start_parts
 from streamest.models.state import CLOCK, MAX_STATE_BYTES, Part, Ring, Schema, count
 
 
@@ -22,7 +23,8 @@ class StateLayout:
         self.blocks = len(model.states) // size
         self.block_of_reading = model.sensors.expected.slopes.pattern.argmax(axis=1) // size
         self.unknowns_at = MEAN + len(model.states) + self.blocks * packed_size(size)
-        self.estimate_width = self.unknowns_at + self.blocks * (1 + size * size)
+        self.plain = is_plain(model, size)
+        self.estimate_width = _width(self._estimate(""))
         self.estimates = 1 + len(model.mode_names)
 
         lost_with_track, learned_noise = self._track(), self._learned_noise()
@@ -62,7 +64,7 @@ class StateLayout:
         for block in range(self.blocks):
             parts.append(count(f"{prefix}unknown_count.{block}", self.size))
             parts.append(Part(f"{prefix}unknowns.{block}", self.size**2))
-        return parts
+        return [*parts, *(start_parts(self.size, self.blocks) if self.plain else ())]
 
     def _track(self) -> list[Part]:
         model, gated = self._model, bool(self._model.settings.gate)
@@ -80,6 +82,7 @@ class StateLayout:
             Part("gate.confirmed", readings * gated, default=1.0),
             Part("gate.lineage", (gate_plan.JUMPED + 2 * self.blocks) * gated),
             Part("sensitivity", len(model.states) * model.settings.calibrate),
+            Part("regressors", len(model.signals.regressors) if model.signals else 0),
         ]
 
     def _learned_noise(self) -> list[Part]:
@@ -116,4 +119,6 @@ def _block_size(model: Description) -> int:
     seen = model.sensors.expected.slopes.pattern
     reading, state = np.nonzero(seen)
     a, b = np.concatenate([np.nonzero(coupled), (seen.argmax(axis=1)[reading], state)], axis=1)
-    return next(n for n in range(1, states + 1) if states % n == 0 and (a // n == b // n).all())
+    least = model.signals.size if model.signals else 1
+    sizes = range(least, states + 1, least)
+    return next(n for n in sizes if states % n == 0 and (a // n == b // n).all())

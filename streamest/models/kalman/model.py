@@ -1,5 +1,6 @@
 """A Kalman model, as the estimators and the keyed bank see it."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -56,6 +57,11 @@ class KalmanModel(Description, Model):
     def periods(self) -> list[float]:
         return [360.0 if each.fix else each.period for each in self.measured]
 
+    def output_names(self, detail: str) -> list[str]:
+        named = copy.copy(self) if self.signals else self
+        named.states = self.shown
+        return Model.output_names(named, detail)
+
     def extra_names(self, level: int) -> list[str]:
         if level < rows.STATE:
             return []
@@ -64,9 +70,9 @@ class KalmanModel(Description, Model):
         if given.adapt:
             names += [f"{reading}_noise_scale" for reading in self.readings]
         if given.forecast:
-            names += [f"{state}_forecast{end}" for end in suffixes for state in self.states]
+            names += [f"{state}_forecast{end}" for end in suffixes for state in self.shown]
         if given.lag:
-            names += ["lagged_by", *(f"{s}_lagged{end}" for end in suffixes for s in self.states)]
+            names += ["lagged_by", *(f"{s}_lagged{end}" for end in suffixes for s in self.shown)]
         return names
 
     @functools.cached_property

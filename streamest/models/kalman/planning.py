@@ -33,6 +33,7 @@ from streamest.models.formulas.expressions import DT
 from streamest.models.kalman.assembly import Assembly
 from streamest.models.kalman.description import Description
 from streamest.models.kalman.layout import StateLayout
+from streamest.models.kalman.parts.planning import SignalPlans
 
 METRES_PER_DEGREE = 111_000
 
@@ -57,10 +58,18 @@ class Plans:
             self._add_position()
         if model.learns_noise:
             self._noise = self._noise_plan()
+        self._parts = None
+        if model.signals:
+            self._parts = SignalPlans(model.signals, model, layout, self.reporter, self.start)
+
+    def _show_parts(self) -> None:
+        if self._parts:
+            self._parts.summarise()
 
     def add_features(self, self_starting: bool) -> None:
         given, reporter = self.model.settings, self.reporter
         self.start.set(needs_prior=not self_starting)
+        self._show_parts()
         if given.gate:
             self._add_gate(given.gate)
         if given.interval:
@@ -74,13 +83,14 @@ class Plans:
             reporter.add_columns(Routine(noise.write_scales, self._noise))
         if given.forecast:
             own, ahead = self.forecaster()
-            ahead.reporter.set(describe=report.describe)
+            ahead._show_parts()
+            ahead.reporter.allow_describing()
             reporter.add_columns(Routine(forecast.write_forecast, own))
         if given.rewind or given.lag:
             past = history.add_history(reporter, self.layout.core_width, given.rewind, given.lag)
             if given.lag:
                 past.set(smoother=self.smoother())
-                reporter.set(describe=report.describe)
+                reporter.allow_describing()
                 reporter.add_columns(Routine(history.write_lagged, past))
 
     def smoother(self) -> SmootherPlan:
@@ -90,6 +100,8 @@ class Plans:
         only_by_dt = model.motions[0].varies_by() <= {DT} and not model.motions[0].step.formulas
         own = SmootherPlan(self.filter, only_by_dt)
         own.set(reframe=self._reframe)
+        if self._parts:
+            self._parts.adjust_smoother(own)
         if self._gate:
             own.set(choose=Routine(evidence.choose, self._gate))
             own.set(jumped_at=self._at("gate.lineage") + gate_plan.JUMPED)
@@ -121,7 +133,7 @@ class Plans:
         own = track.TrackPlan(self.filter, [(places[name], i) for name, i in model.needs])
         sensors_vary = model.sensors.expected.slopes.formulas or model.sensors.R.formulas
         special = model.nonlinear or model.geographic or model.mode_names or model.learns_noise
-        own.set(invariant=varies_by <= {DT} and not sensors_vary and not special)
+        own.set(invariant=varies_by <= {DT} and not (sensors_vary or special or self.layout.plain))
         own.set(fixed_motion=not varies_by)
         self.filter.set(step=Routine(track.step, own), step_late=Routine(track.step_late, own))
         return own

@@ -34,8 +34,9 @@ def simulator(
     if model.geographic:
         anchors = random.uniform((-60, -180, 1), (60, 180, 1), (keys, ANCHOR_WIDTH))
         states[:, schema["anchor"]] = anchors
-    names = [*model.readings, *(f"{state}_true" for state in model.states)]
-    last_time = 0.0
+    elif model.signals:
+        states[:, schema["mean"]] = model.signals.draw_start(random, keys, model.sensors)
+    last_time, drawn_count = 0.0, readings + len(model.states)
 
     def draw(times: np.ndarray) -> dict[str, np.ndarray]:
         nonlocal last_time, modes
@@ -53,7 +54,7 @@ def simulator(
             jumps = (random.random(shape) < chance) * random.integers(1, count, shape)
             path = (modes + jumps.cumsum(axis=0)) % count
         last_time, modes = times[-1], path[-1].copy()
-        clock, table = np.repeat(times, keys), random.standard_normal((len(names), *shape))
+        clock, table = np.repeat(times, keys), random.standard_normal((drawn_count, *shape))
         batch = BatchPlan(rows=clock.size, states=states, stride=states.shape[1], table=table)
         batch.set(time_parts=1, times=[clock], inputs=list(columns.values()))
         batch.set(slots=np.tile(np.arange(keys), len(times)))
@@ -61,6 +62,10 @@ def simulator(
         if status := entry(draw_rows, own, batch)():
             reason = rejection(status, dict.fromkeys(model.inputs, 0.0))
             raise UserError(f"Cannot simulate a row from random inputs: {reason}.")
-        return columns | dict(zip(names, table, strict=True))
+        drawn = columns | dict(zip(model.readings, table, strict=False))
+        truth = dict(zip(model.states, table[readings:], strict=True))
+        if model.signals:
+            truth = model.signals.values(truth, columns)
+        return drawn | {f"{name}_true": values for name, values in truth.items()}
 
     return draw

@@ -1,11 +1,12 @@
 """Reads the keys that say how the state moves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streamest.errors import UserError, suggestion
 from streamest.models.formulas.expressions import Expr
 from streamest.models.formulas.parser import Scope
+from streamest.models.kalman.by_quantity import by_quantity, read_duration
 from streamest.models.kalman.matrices import (
     Functions,
     Matrix,
@@ -16,6 +17,7 @@ from streamest.models.kalman.matrices import (
     require_known,
 )
 from streamest.models.kalman.motions.base import Axis, Motion
+from streamest.models.kalman.motions.damped import Damped
 from streamest.models.kalman.motions.registry import MOTIONS
 from streamest.models.kalman.settings import Dynamics
 
@@ -40,8 +42,27 @@ def named_motion(given: Dynamics, where: str) -> Motion | None:
     return MOTIONS.get(given.motion or "")
 
 
+def read_damping(given: object, axes: Sequence[Axis], time: str | None) -> dict[str, float]:
+    """The time constant of each quantity that has one. A table may leave some out."""
+    if given is None:
+        return {}
+    if not axes or len(axes[0].states) == 1:
+        raise UserError(
+            "kalman.damping needs a named `motion` that has a rate. For a level, use `wander`."
+        )
+    names = list(dict.fromkeys(axis.name for axis in axes))
+    table = given if isinstance(given, dict) else dict.fromkeys(names, given)
+    require_known(table, names, "kalman.damping")
+    return {name: read_duration(each, time, "kalman.damping") for name, each in table.items()}
+
+
 def read_motion(
-    given: Dynamics, axes: Sequence[Axis], states: Sequence[str], scope: Scope, where: str
+    given: Dynamics,
+    axes: Sequence[Axis],
+    damping: Mapping[str, float],
+    states: Sequence[str],
+    scope: Scope,
+    where: str,
 ) -> Transition:
     chosen = [key for key in ("motion", "F", "next") if getattr(given, key) is not None]
     if len(chosen) != 1:
@@ -56,7 +77,7 @@ def read_motion(
         raise UserError(f"The key '{where}.{wanted}' is required with `{chosen[0]}`.{hint}")
     c = read_vector(given.c, states, scope, f"{where}.c")
     if given.motion:
-        F, Q = _named(given, MOTIONS[given.motion], axes, states, scope, f"{where}.drift")
+        F, Q = _named(given, MOTIONS[given.motion], axes, damping, states, scope, f"{where}.drift")
         return Transition(Functions(F, c), Q)
     Q = read_covariance(given.Q, states, scope, f"{where}.Q")
     if given.next is None:
@@ -73,22 +94,22 @@ def read_motion(
 
 def _named(
     given: Dynamics,
-    motion: Motion,
+    named: Motion,
     axes: Sequence[Axis],
+    damping: Mapping[str, float],
     states: Sequence[str],
     scope: Scope,
     where: str,
 ) -> tuple[Matrix, Matrix]:
     """States that this motion lacks, and another mode has, are held at zero."""
     names = list(dict.fromkeys(axis.name for axis in axes))
-    drifts = given.drift if isinstance(given.drift, dict) else dict.fromkeys(names, given.drift)
-    require_known(drifts, names, where)
-    if absent := [name for name in names if name not in drifts]:
-        raise UserError(f"{where} has no entry for {', '.join(map(repr, absent))}.")
+    drifts = by_quantity(given.drift, names, where)
     F, Q, dt = Matrix(len(states), len(states)), Matrix(len(states), len(states)), scope.names["dt"]
     index = {name: i for i, name in enumerate(states)}
     for axis in axes:
         variance = read_variance(drifts[axis.name], scope, where)
+        fades = axis.name in damping and len(named.suffixes) > 1
+        motion = Damped(named, damping[axis.name]) if fades else named
         places = [index[name] for name in axis.states]
         for matrix, square in (F, motion.F(dt)), (Q, motion.Q(dt, variance)):
             for (i, j), entry in square.items():

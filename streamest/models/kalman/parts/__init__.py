@@ -1,0 +1,1 @@
+"""Parts that add to the trend of a named motion: seasons, wander and regressors."""
