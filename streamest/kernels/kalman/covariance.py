@@ -9,7 +9,7 @@ from streamest.kernels.kalman.factor import add_outer, variance_of
 from streamest.kernels.kalman.plan import MEAN, KalmanPlan, factor_of, triangle, unknowns_of
 from streamest.kernels.runtime.compiler import inline, kernel
 from streamest.kernels.runtime.memory import Floats
-from streamest.kernels.runtime.simd import dot
+from streamest.kernels.runtime.simd import add_scaled, dot, fill
 
 
 @kernel
@@ -27,6 +27,20 @@ def project(plan: KalmanPlan, estimate: Floats, block: int, h: Floats, root: Flo
     if most_seen(unknowns_of(plan, estimate, block), h, size) >= 0:
         return np.nan
     return dot(h, estimate + (MEAN + block * size), size)
+
+
+@kernel
+def covariance_with(
+    plan: KalmanPlan, estimate: Floats, block: int, h: Floats, out: Floats
+) -> float:
+    """Fill `out` with P hᵀ, and return h P hᵀ. Unknowns count for nothing."""
+    factor, size = factor_of(plan, estimate, block), plan.size
+    fill(out, 0.0, size)
+    for j in range(size):
+        column = factor + triangle(j)
+        out[j] = column[j] * (h[j] + dot(column, h, j))
+        add_scaled(out, out[j], column, j)
+    return dot(h, out, size)
 
 
 @kernel

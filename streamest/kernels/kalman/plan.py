@@ -53,6 +53,7 @@ class KalmanPlan(RowPlan):
     use_learned_noise: Routine[Floats]
     prepare_motion: Routine[float]  # for this dt
     prepare_sensors: Routine[Floats]  # on the registers
+    fill_held: Routine[Floats]  # puts a state's held inputs into the gaps of the row
     locate: Routine[Floats]
     recentre: Routine[Floats]
     note_forecast: Routine[Floats, float]  # from the update just made, with the track's chance

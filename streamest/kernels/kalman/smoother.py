@@ -107,6 +107,7 @@ def take_filtered(own: SmootherPlan, filtered: Floats) -> bool:
         return False
     own.reframe(own.carried, own.state)
     plan.use_learned_noise(own.state)
+    plan.fill_held(own.state)
     plan.prepare_motion(own.carried[SPAN])
     return True
 
