@@ -7,7 +7,8 @@ import sys
 import pytest
 
 PROGRAM = """
-from streamest.kernels.runtime.compiler import entry, on_compile
+from streamest.kernels.runtime.compiler import on_compile
+from streamest.kernels.runtime.plans import entry
 
 def twice(value: int) -> int:
     return 2 * value
@@ -45,4 +46,12 @@ def test_a_read_only_install_keeps_its_cache_at_home_or_does_without(launch, tmp
     (tmp_path / "home").touch()
     assert launch() == [["compiling", "42"]]
     (tmp_path / "home").unlink()
+    assert launch() + launch() == [["compiling", "42"], ["42"]]
+
+
+@pytest.mark.parametrize(("pattern", "kept"), [("*.nb?", 0), ("*.nbc", 100)])
+def test_a_cache_that_a_power_cut_spoiled_is_made_again(launch, tmp_path, pattern, kept):
+    launch()
+    for path in (tmp_path / "__pycache__").glob(pattern):
+        path.write_bytes(path.read_bytes()[:kept])
     assert launch() + launch() == [["compiling", "42"], ["42"]]
