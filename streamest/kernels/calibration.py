@@ -21,6 +21,7 @@ LAST_VALUE, LAST_CHANGE, REPEATS, RESOLUTION, IS_ROUNDED, VALUE_MEMORY = range(6
 _FAST_RATE, _SLOW_RATE, _FAST_SHARE = 0.15, 0.01, 0.4
 _PRIOR_ROWS = 8.0  # what the job's own noise levels count for
 _LARGE, _SMALL = 12.0, 0.01  # squared errors, over their stated variance
+_ALLOWANCE = 1.04  # for the scale's own error, so that squared errors over it average one
 _LARGE_RUN, _SMALL_RUN = 3.0, 5.0
 _MOST_REPEATS = 3.0
 _INTERVAL_RATE = 0.04
@@ -45,7 +46,7 @@ def learn_scale(memory: Floats, squared_error: float) -> float:
     if memory[RUN] >= _LARGE_RUN or (memory[RUN] <= -_SMALL_RUN and memory[RUN_SIZE] < _SMALL):
         memory[FAST_EXCESS] = memory[SEEN] = memory[RUN] = 0.0
         return min(max(memory[RUN_SIZE], 1e-30), 1e30)
-    error, fast = min(squared_error, _LARGE), 1.0 + memory[FAST_EXCESS]
+    error, fast = _ALLOWANCE * min(squared_error, _LARGE), 1.0 + memory[FAST_EXCESS]
     slow = (1.0 - _FAST_SHARE * fast) / (1.0 - _FAST_SHARE)
     memory[SEEN] += 1.0
     rate = max(_SLOW_RATE, 1.0 / (_PRIOR_ROWS + memory[SEEN]))

@@ -195,15 +195,16 @@ def _continues_held(clock: ClockPlan, state: Floats, span: float) -> bool:
 @kernel
 def _change_timeline(clock: ClockPlan, state: Floats, span: float) -> int:
     plan, record = clock.model, _record(clock, state)
-    held, rewound = record + HELD, False
-    if span < 0.0:
-        # With `rewind` the row may simply be out of order, so both timelines get it.
-        row = clock.late_row
-        copy(row, plan.row, COLUMNS + plan.columns)
-        rewound = plan.step_late(state) < LATE
-        copy(plan.row, row, COLUMNS + plan.columns)
+    held = record + HELD
+    # With `rewind` the row may simply be out of order, so both timelines get it. The one that
+    # the key is left on comes last, so that the report is of it.
+    may_stay = plan.rewinds and -_VERY_FAR * held[USUAL_STEP] < span < 0.0
+    if plan.rewinds and span < 0.0 and not may_stay:
+        copy(clock.late_row, plan.row, COLUMNS + plan.columns)
+        plan.step_late(state)
+        copy(plan.row, clock.late_row, COLUMNS + plan.columns)
     status = _step(plan, held, CONTINUES, elapsed(held, plan.row))
-    if status >= NO_INPUT or (rewound and -span < _VERY_FAR * held[USUAL_STEP]):
+    if status >= NO_INPUT or (may_stay and plan.step_late(state) < LATE):
         return status
     held[DOUBT] = state[DOUBT]
     for i in range(plan.width):

@@ -35,6 +35,7 @@ class RowPlan(Plan):
 
     step: Routine[Floats]  # applies `row` to a state, and returns its status
     step_late: Routine[Floats]  # the same for a row older than the state; usually gives LATE
+    rewinds: bool  # whether it may put the row in its place instead
     report: Routine[Floats]  # describes the last step in `out`
     row: Floats  # the registers, which start with the row
     columns: int

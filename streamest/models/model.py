@@ -57,6 +57,11 @@ class Model(ABC):
         """Draws a feed from the model, going on from where the last draw ended."""
 
     @property
+    def shown(self) -> Sequence[str]:
+        """The estimates that the output names."""
+        return self.states
+
+    @property
     def width(self) -> int:
         return self.schema.width
 
@@ -85,11 +90,11 @@ class Model(ABC):
         if getattr(self.settings, "interval", None):
             names += [f"{name}_{end}" for end in INTERVAL_COLUMNS for name in self.readings]
         if level >= rows.STATE:
-            names += self.states
+            names += self.shown
         if level >= rows.STD:
-            names += [f"{name}_std" for name in self.states]
+            names += [f"{name}_std" for name in self.shown]
         if level >= rows.COVARIANCE:
-            names += [f"cov_{a}_{b}" for a, b in itertools.combinations(self.states, 2)]
+            names += [f"cov_{a}_{b}" for a, b in itertools.combinations(self.shown, 2)]
         names += self.extra_names(level)
         if len(set(names)) < len(names):
             name = Counter(names).most_common(1)[0][0]

@@ -11,6 +11,8 @@ from streamest.estimators.core.bank import StateBank
 from streamest.models import build_model
 from tests.kalman.oracles import constant_velocity
 
+pytestmark = pytest.mark.filterwarnings("ignore:A sample is older")
+
 EPOCH, YEAR_2099 = 1.7e9, 4.08e9
 MOVING = {"motion": "constant_velocity", "drift": 0.5, "measure": {"y": 1}}
 LINE = {"target": "y", "features": ["x"]}
@@ -106,7 +108,9 @@ def test_a_restart_keeps_coefficients_and_learned_noise(kind):
     slope = KalmanFilter(states=["b"], F=1, Q=1e-9, H=[["x"]], measure={"y": 0.1}, time="t")
     assert slope.filter(log)["b_std"][302] < 0.01
 
-    found = KalmanFilter(**MOVING, adapt=20, time="t").filter(log.with_columns(y=30 * pl.col("x")))
+    found = KalmanFilter(motion="level", drift=0, measure={"y": 1}, adapt=20, time="t").filter(
+        log.with_columns(y=30 * pl.col("x"))
+    )
     assert found["y_noise_scale"][302] == found["y_noise_scale"][299] > 1.5
 
     found, fresh = (KalmanFilter(**MOVING, time="t").filter(it) for it in (log, log[302:]))

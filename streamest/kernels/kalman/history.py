@@ -49,7 +49,7 @@ def add_history(reporter: ReportPlan, core_width: int, rewind: int, lag: int) ->
     own.scratch(waiting_state=core_width, waiting_row=COLUMNS + plan.columns)
     plan.set(step=Routine(step, own))
     if rewind:
-        plan.set(step_late=Routine(step_late, own))
+        plan.set(step_late=Routine(step_late, own), rewinds=True)
     return own
 
 
