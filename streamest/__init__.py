@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     )
     from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
     from streamest.pipeline.run.estimate import estimate as estimate
+    from streamest.pipeline.run.keyed import Bank as Bank
 
 # Loaded on first use, so that `streamest --help` does not wait for numba.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "KalmanDenoiser": "estimators.kalman.adapters",
     "KalmanForecaster": "estimators.kalman.adapters",
     "KalmanFilter": "estimators.kalman.filter",
+    "Bank": "pipeline.run.keyed",
     "estimate": "pipeline.run.estimate",
 }
 __all__ = ["UserError", *_HOMES]

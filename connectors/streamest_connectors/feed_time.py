@@ -31,8 +31,12 @@ def due_times(times: Times, count: int, clock: float | None) -> tuple[Times, Tim
     [1.0, 2.0, 3.0, 3.0, 3.0, 4.0]
     """
     if clock is None:
-        trusted = len(times) and times[0] <= np.median(times[:LOOKAHEAD])
-        clock = math.nextafter(times[0], -math.inf) if trusted else -math.inf
+        # The clock starts at the first time that is not far behind its neighbours.
+        first = times[np.isfinite(times)][: 4 * _NEIGHBOURS]
+        low, high = np.percentile(first, [25, 75]) if len(first) else (0, 0)
+        first = first[first >= low - 3 * (high - low)]
+        trusted = len(first) and first[0] <= np.median(times[:LOOKAHEAD])
+        clock = math.nextafter(first[0], -math.inf) if trusted else -math.inf
     if (np.diff(times, prepend=clock) >= 0).all():
         return times[:count], times[:count]
     due, clocks, values = np.empty(count), np.empty(count), times.tolist()

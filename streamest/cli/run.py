@@ -1,5 +1,6 @@
 import contextlib
 import re
+from pathlib import Path
 
 import click
 
@@ -20,6 +21,13 @@ def _address(_: object, __: object, text: str | None) -> tuple[str, int] | None:
 @options.input
 @options.output
 @options.restart
+@click.option("--keep-state", is_flag=True, help="Go on after an edit, carrying the states over.")
+@click.option(
+    "--load",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Start a new job from the states that `state --export` wrote.",
+)
 @click.option("--until-end", is_flag=True, help="Stop at the current end of a live input.")
 @options.speed
 @options.quiet
@@ -35,6 +43,8 @@ def command(
     input: str | None,
     output: str | None,
     restart: bool,
+    keep_state: bool,
+    load: Path | None,
     until_end: bool,
     speed: float | None,
     quiet: bool,
@@ -43,6 +53,8 @@ def command(
 ) -> None:
     """Run a job, or resume it where it stopped."""
     logs.use_json(json_logs)
+    if keep_state and (restart or load):
+        raise click.UsageError("--keep-state goes with neither --restart nor --load.")
     from streamest.cli import console
     from streamest.pipeline.job.job import load_job
     from streamest.pipeline.run.runner import run_job
@@ -57,6 +69,16 @@ def command(
             from streamest.pipeline.monitoring.metrics import served
 
             extras.enter_context(served(tally, *metrics))
-        run_job(loaded, tally, restart=restart, until_end=until_end, speed=speed, stop=stop)
+        run_job(
+            loaded,
+            tally,
+            restart=restart,
+            keep_state=keep_state,
+            load=load,
+            until_end=until_end,
+            speed=speed,
+            stop=stop,
+            detects=bool(metrics),
+        )
     if stop.is_set():
         console.log.info("Stopped on request.")

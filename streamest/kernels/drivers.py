@@ -24,7 +24,9 @@ class BatchPlan(Plan):
     stride: int  # from one state to the next
     keys: int
     dirty: Ints  # for each key, set when its state changes
-    note_row: Routine[int, int]  # (slot, whether its key is new), after each row's report
+    before_row: Routine[int, int]  # (slot, index), once it is loaded; true if it must wait
+    after_row: Routine[int, int]  # (slot, index), after its report
+    note_row: Routine[int, int]  # (slot, whether its key is new), after that
     rows: int
     time_parts: int  # how many of `times` there are: 0, 1, or 2 with nanoseconds
     times: Many[Floats]
@@ -68,7 +70,7 @@ def report_row(plan: RowPlan, batch: BatchPlan, state: Floats, index: int) -> No
 def filter_rows(batch: BatchPlan, start: int) -> int:
     """Apply each row from `start` on to its key, and report on it.
 
-    Returns how far it got: it stops early when records of doubt may run out.
+    Returns how far it got: it stops early when records of doubt, or a hook's room, may run out.
     """
     clock, plan = batch.clock, batch.clock.model
     tile, outputs, rows, stride = plan.out, plan.outputs, batch.rows, batch.stride
@@ -88,9 +90,13 @@ def filter_rows(batch: BatchPlan, start: int) -> int:
         is_new = state[ROWS] == 0.0
         plan.out = tile + place * outputs  # before the step, which may write the report itself
         load_row(plan, batch, index)
+        if batch.before_row(slot, index):
+            plan.out = tile
+            return index
         plan.status = batch.statuses[index] = take_row(clock, state)
         batch.dirty[slot] = 1
         _report(plan, state)
+        batch.after_row(slot, index)
         batch.note_row(slot, is_new)
         if outputs < WIDE:
             _write(plan, batch, index)
@@ -122,6 +128,22 @@ def report_states(batch: BatchPlan, start: int) -> int:
         slot = batch.slots[index] if batch.keyed else 0
         report_row(plan, batch, batch.states + slot * batch.stride, index)
     return batch.rows
+
+
+def filter_one(batch: BatchPlan, slot: int) -> int:
+    """Apply the row in the registers to a key, and report on it.
+
+    Returns its status, or -1 if it first needs a free record of doubt.
+    """
+    plan, state = batch.clock.model, batch.states + slot * batch.stride
+    if not batch.clock.free_count:
+        return -1
+    is_new = state[ROWS] == 0.0
+    plan.status = take_row(batch.clock, state)
+    batch.dirty[slot] = 1
+    _report(plan, state)
+    batch.note_row(slot, is_new)
+    return plan.status
 
 
 def step_one(batch: BatchPlan) -> int:

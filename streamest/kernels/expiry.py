@@ -33,6 +33,7 @@ class ExpiryPlan(Plan):
     live_count: int
     expired: Ints  # the slots that expired during this batch
     expired_count: int
+    expired_room: int
     votes: Floats  # scratch, for each slot
 
 
@@ -56,8 +57,9 @@ def _select(values: Floats, count: int, rank: int) -> float:
 
 @kernel
 def _note_expired(plan: ExpiryPlan, slot: int) -> None:
-    plan.expired[plan.expired_count] = slot
-    plan.expired_count += 1
+    if plan.expired_count < plan.expired_room:
+        plan.expired[plan.expired_count] = slot
+        plan.expired_count += 1
 
 
 @kernel

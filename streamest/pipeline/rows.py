@@ -1,12 +1,16 @@
 """From a batch of input to rows of output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
 from streamest.estimators.core.batches import Estimates
 from streamest_connectors.batch import Batch, Origin, Reject, Request
+from streamest_connectors.parsing.conversion import frame_of
+
+NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,12 @@ class OutputRows(Records):
     provisional: bool = False  # from a last line that may yet grow
     expired: pl.Series | None = None  # the keys that were forgotten
     origin: Origin | None = None  # of the batch's rows
+    kept: np.ndarray | None = None  # which of them are in the table, if not all
+    ticks: int = 0  # how many of the table's rows no input row made
+
+    @property
+    def input_rows(self) -> int:
+        return self.table.height - self.ticks + len(self.rejects)
 
 
 def output_rows(
@@ -49,8 +59,10 @@ def output_rows(
 ) -> OutputRows:
     table = beside(batch.copied, estimates.table)
     keys, times, numbers, rejects = batch.keys, batch.times, batch.numbers, batch.rejects
+    kept = None
     if estimates.rejected:
         used = estimates.table["status"] != "rejected"
+        kept = np.flatnonzero(used)
         table, numbers = table.filter(used), numbers.filter(used)
         keys, times = (None if each is None else each.filter(used) for each in (keys, times))
         metadata = None if metadata is None else metadata.filter(used)
@@ -65,20 +77,41 @@ def output_rows(
         rejects=rejects,
         numbers=numbers,
         provisional=batch.provisional,
+        expired=estimates.expired,
         origin=batch.origin,
+        kept=kept,
     )
 
 
-def integer_times(batch: Batch, request: Request, used: pl.Series) -> pl.Series | None:
+def integer_times(batch: Batch, request: Request) -> pl.Series | None:
     """For `Records.integer_times`, from a batch whose copied columns are still as they came."""
-    names = request.time_columns
-    if (
-        len(names) != 1
-        or (request.time and request.time.format)
-        or batch.copied[names[0]].dtype != pl.String
-    ):
+    if request.time is None or request.time.format or len(request.time.columns) > 1:
         return None
-    return batch.copied[names[0]].filter(used).cast(pl.Int64, strict=False)
+    cells = batch.copied[request.time.columns[0]]
+    return cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else None
+
+
+def as_typed(batch: Batch, request: Request) -> Batch:
+    """For an output that has types, copied text that the job reads as a number becomes one."""
+    numbers = {column.name: column for column in batch.numbers}
+    if (clock := request.time) and len(clock.columns) == 1 and batch.times is not None:
+        if batch.times.dtype == pl.Float64:
+            numbers[clock.columns[0]] = batch.times
+        elif clock.unit:
+            numbers[clock.columns[0]] = in_unit(batch.times, clock.unit)
+    for name in request.key_columns:
+        numbers.pop(name, None)
+    columns = [
+        numbers.get(column.name, column).alias(column.name) if column.dtype == pl.String else column
+        for column in batch.copied
+    ]
+    return replace(batch, copied=frame_of(columns, batch.height))
+
+
+def in_unit(times: pl.Series, unit: str) -> pl.Series:
+    """Timestamps as counts since 1970."""
+    nanos, each = times.dt.epoch("ns"), NANOS_IN[unit]
+    return nanos if each == 1 else nanos // each + nanos % each / each
 
 
 def key_table(keys: pl.Series, columns: Sequence[str]) -> pl.DataFrame:

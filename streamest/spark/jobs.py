@@ -7,13 +7,22 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from streamest.errors import UserError
-from streamest.pipeline.job.job import load_job
+from streamest.pipeline.job.job import Job, load_job
 from streamest.spark import batch, streaming
 from streamest.spark.selection import select
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
 MOST_BUCKETS = 2**16
+
+_UNAVAILABLE = {
+    key: f"Spark cannot offer '{key}', since it gives one row for each row. Use `streamest run`."
+    for key in ("every", "silent_after", "events")
+}
+
+
+def _load(job: JobSource) -> Job:
+    return load_job(job, with_places=False, refusals=_UNAVAILABLE)
 
 
 def estimate(
@@ -30,7 +39,7 @@ def estimate(
     """
     if type(buckets) is not int or not 1 <= buckets <= MOST_BUCKETS:
         raise UserError(f"buckets is {buckets!r}, not a whole number from 1 to {MOST_BUCKETS:,}.")
-    rows, task = select(dataframe, load_job(job, with_places=False), reasons)
+    rows, task = select(dataframe, _load(job), reasons)
     if rows.isStreaming:
         return streaming.estimate(rows, task, buckets).toDF(*task.output_names)
     return batch.estimate(rows, task).toDF(*task.output_names)
@@ -38,7 +47,7 @@ def estimate(
 
 def smooth(dataframe: DataFrame, job: JobSource, *, reasons: bool = False) -> DataFrame:
     """Like `estimate`, but each row uses all the rows of its key, which must fit in memory."""
-    rows, task = select(dataframe, load_job(job, with_places=False), reasons)
+    rows, task = select(dataframe, _load(job), reasons)
     if rows.isStreaming:
         raise UserError(
             "smooth needs all the rows, and a stream has no end. Use estimate, with `lag` in "

@@ -10,9 +10,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamest.estimators.core.bank import Snapshot
+from streamest.estimators.core.states import StoredStates
+from streamest.models.state import DamagedState
 from streamest.pipeline.job.job import load_job
 from streamest.pipeline.run.stored import current_estimates
-from streamest.pipeline.state.snapshots import DamagedState, decode_snapshot, encode_snapshot, seal
+from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot, seal
 from tests.pipeline.jobs import (
     STEPS,
     TRACKING,
@@ -130,7 +132,7 @@ UPSETS = {
     "changed or removed": lambda at: (at / "out.csv").unlink(),
     "checksum": lambda at: flip(at / "out.csv.checkpoint/states-0", -1),
     "cut short": lambda at: (at / "out.csv.checkpoint/states-0").write_bytes(b""),
-    "format 17": lambda at: flip(at / "out.csv.checkpoint/manifest", 9),
+    "format 18": lambda at: flip(at / "out.csv.checkpoint/manifest", 9),
     "no checkpoint": lambda at: shutil.rmtree(at / "out.csv.checkpoint"),
 }
 
@@ -198,10 +200,12 @@ def test_any_damage_to_a_checkpoint_is_noticed(tmp_path_factory, name, place, cu
 
 def test_a_snapshot_keeps_every_bit():
     states = np.array([[np.nan, -0.0, np.inf], [5e-324, 1 / 3, -np.inf]])
-    snapshot = Snapshot(b"\0head", pl.Series(["", "é\n"]), states, pl.Series(["gone"]))
+    snapshot = Snapshot(
+        {"a": 1.5}, pl.Series(["", "é\n"]), StoredStates.of_format_1(states), pl.Series(["gone"])
+    )
     back = decode_snapshot(bytes(encode_snapshot(snapshot)))
-    assert back.states.tobytes() == states.tobytes()
-    assert (back.header, list(back.keys), list(back.removed)) == (b"\0head", ["", "é\n"], ["gone"])
+    assert back.stored.states.tobytes() == states.tobytes()
+    assert (back.header, list(back.keys), list(back.removed)) == ({"a": 1.5}, ["", "é\n"], ["gone"])
 
 
 anything = st.none() | st.integers(-(2**63), 2**63) | st.binary(max_size=16) | st.lists(st.text())
@@ -216,4 +220,4 @@ def test_a_well_sealed_but_wrong_snapshot_gives_no_traceback(field, value):
     except DamagedState as error:
         assert "damaged" in str(error)
     else:
-        assert snapshot.states.shape == (1, 1)
+        assert snapshot.stored.states.shape == (1, 1)

@@ -1,7 +1,8 @@
 """Many interleaved sensors under one model, each with a state of its own."""
 
+import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,11 +11,12 @@ import polars as pl
 from streamest.errors import UserError
 from streamest.estimators.core.batches import Estimates, Rows, named_columns
 from streamest.estimators.core.states import States, StoredStates
+from streamest.estimators.core.watching import Watch, Watcher
 from streamest.kernels import drivers, expiry
 from streamest.kernels.rows import NANOS, ROWS, TIME
 from streamest.kernels.runtime.memory import Routine
 from streamest.kernels.runtime.plans import entry
-from streamest.models.model import Model
+from streamest.models.model import Model, detail_level
 from streamest.models.state import DamagedState, Part
 
 # Unless a job says otherwise, it may have as many keys as fit in this many bytes.
@@ -32,6 +34,10 @@ class Snapshot:
     stored: StoredStates
     removed: pl.Series
 
+    def take(self, chosen: np.ndarray) -> "Snapshot":
+        """The keys for which a mask is true."""
+        return replace(self, keys=self.keys.filter(chosen), stored=self.stored.take(chosen))
+
 
 class StateBank:
     """States in one array, with no Python work for any row or key.
@@ -48,6 +54,8 @@ class StateBank:
         Whether expired keys are cleared as rows come. Otherwise `sweep()` clears them.
     restarts
         Whether a key's clock may restart. Otherwise all its older rows are late.
+    watch
+        The ticks and events that `watcher` is to collect.
     """
 
     _used: int  # how many slots have a key
@@ -63,19 +71,23 @@ class StateBank:
         max_keys: int | None = None,
         sweep: bool = True,
         restarts: bool = True,
+        watch: Watch | None = None,
     ) -> None:
         if expire is not None and (model.time is None or not expire > 0):
             raise UserError("expire must be a positive span of time, and needs `time`.")
         model.output_names(detail)
         self.model, self.detail, self.expire, self.restarts = model, detail, expire, restarts
-        self.max_keys = max_keys or max(1, DEFAULT_MEMORY // (8 * model.width + _BYTES_PER_NAME))
-        schema = model.schema.extended([Part("expiry", expiry.KEY_CELLS if expire else 0)])
+        parts = [Part("expiry", expiry.KEY_CELLS if expire else 0)]
+        schema = model.schema.extended(parts + (watch.parts(model) if watch else []))
+        self.max_keys = max_keys or max(1, DEFAULT_MEMORY // (8 * schema.width + _BYTES_PER_NAME))
         self._states = States(model, 0, schema=schema, expire=expire, restarts=restarts)
         self._feed = np.zeros(len(_FEED_CLOCK))
         self._expiry = expiry.ExpiryPlan(clock=self._states.clock, feed=self._feed, sweeps=sweep)
         self._expiry.set(at=schema.at("expiry"), stride=schema.width)
         if expire:
             self._states.batch.set(note_row=Routine(expiry.note_row, self._expiry))
+        self.watcher = Watcher(watch, self._states, detail, self._keys) if watch else None
+        self.generation = 0  # changes whenever keys change their slots
         self._removed: pl.Series | None = None  # tracked once there is a snapshot to differ from
         self._clear()
 
@@ -90,6 +102,8 @@ class StateBank:
         if self.expire:
             self._tidy()
         slots = self._slots(pl.Series([""]) if keys is None else keys)
+        if self.watcher:
+            self.watcher.prepare(has_rows=given.count > 0)
         if not self.expire:
             return self._states.filter(given, self.detail, None if keys is None else slots)
         self._prepare_expiry(given.count)
@@ -107,14 +121,20 @@ class StateBank:
     def keys(self) -> pl.Series:
         return self._keys(np.flatnonzero(self._alive()))
 
-    def forget(self, keys: pl.Series) -> None:
-        slots = self._slots(keys.unique())
+    def holds(self, keys: pl.Series) -> bool:
+        return len(self._known_slots(keys)) == len(keys)
+
+    def forget(self, keys: pl.Series) -> int:
+        """Returns how many of them had a state."""
+        slots = self._known_slots(keys.unique())
         self._states.forget(slots)
         self._states.changed[slots], self._live = 1, None
+        return len(slots)
 
-    def current(self, detail: str | None = None) -> pl.DataFrame:
-        """The `key`, `time` and estimate of every key. A timestamp is given in epoch seconds."""
-        slots, detail = np.flatnonzero(self._alive()), detail or self.detail
+    def current(self, detail: str | None = None, keys: pl.Series | None = None) -> pl.DataFrame:
+        """The `key`, `time` and estimate of each key. A timestamp is given in epoch seconds."""
+        slots = np.flatnonzero(self._alive()) if keys is None else self._known_slots(keys)
+        detail = detail or self.detail
         given = Rows.blank(self.model, len(slots))
         _, table = self._states.walk(given, slots, detail=detail, driver=drivers.report_states)
         times = self._states.array[slots, TIME] + self._states.array[slots, NANOS] / 1e9
@@ -138,6 +158,7 @@ class StateBank:
             removed.append(self._removed.filter(~returned))
         self._removed = removed.clear()
         header = dict(zip(_FEED_CLOCK, self._feed.tolist(), strict=True)) if self.expire else {}
+        header |= self.watcher.header if self.watcher else {}
         for piece in np.split(slots, range(most_keys, len(slots), most_keys)):
             yield Snapshot(header, self._keys(piece), self._states.stored(piece), removed)
             removed = removed.clear()
@@ -156,6 +177,8 @@ class StateBank:
                 f"The stored state cannot be used, because {error}. Use --restart to start afresh."
             ) from error
         self._feed[:] = [snapshot.header.get(name, 0.0) for name in _FEED_CLOCK]
+        if self.watcher:
+            self.watcher.restore(snapshot.header)
         self._tidy()
         if self._removed is None:
             self._removed = pl.Series("key", dtype=pl.String)
@@ -167,6 +190,39 @@ class StateBank:
             self._states.changed[slots] = carry or checked.layout != snapshot.stored.layout
         self._live = None
 
+    def slot_of(self, key: str) -> int:
+        """A key's place for `one_by_one`, which holds until `generation` changes."""
+        if self.expire:
+            self._tidy()
+        slot = int(self._slots(pl.Series([key]))[0])
+        if self.expire:
+            self._prepare_expiry(0)
+        return slot
+
+    def one_by_one(self, out: np.ndarray) -> tuple[np.ndarray, Callable[[int], int]]:
+        """The registers, and `drivers.filter_one` for a slot, which reports in `out`.
+
+        Call it again after any method but `slot_of`, and whenever the driver gives -1.
+        """
+        states = self._states
+        if len(out) != len(self.model.output_names(self.detail)) - 1:
+            raise ValueError("There must be room for exactly one report.")
+        states.plan.set(detail=detail_level(self.detail), outputs=len(out), out=out)
+        states.free_records(drivers.TILE)
+        if self.expire:
+            self._prepare_expiry(0)
+        return states.plan.array("row"), entry(drivers.filter_one, states.batch)
+
+    def _known_slots(self, keys: pl.Series) -> np.ndarray:
+        """The places of those keys that have a state. It makes none."""
+        numbers = self._names.dtype.categories  # type: ignore[attr-defined]
+        slots = []
+        for key in keys:
+            with contextlib.suppress(KeyError):
+                slots.append(numbers[key])
+        known = np.array([slot for slot in slots if slot < self._used], np.int64)
+        return np.asarray(known[self._states.array[known, ROWS] != 0])
+
     def _prepare_expiry(self, rows: int) -> None:
         plan, states = self._expiry, self._states
         if self._live is None:
@@ -176,6 +232,7 @@ class StateBank:
             self._live = np.resize(self._live, len(states.array))
         plan.set(states=states.array, dirty=states.changed, live=self._live, expired_count=0)
         plan.set(votes=np.empty(self._used), expired=np.empty(self._used + rows, np.int64))
+        plan.set(expired_room=self._used + rows)
 
     def _expired(self) -> pl.Series:
         return self._keys(self._expiry.array("expired")[: self._expiry.read("expired_count")])
@@ -204,6 +261,9 @@ class StateBank:
         # polars numbers the keys, and remembers them for as long as a series of this type lives.
         self._names = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
         self._states.clear()
+        self.generation += 1
+        if self.watcher:
+            self.watcher.note_new_slots()
         self._live = None
         self._used = self._slots_since_tidy = 0
 

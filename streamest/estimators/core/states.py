@@ -77,6 +77,7 @@ class States:
         self.model, self.schema, self.plan = model, schema or model.schema, plan or model.plan()
         self.clock = ClockPlan(self.plan, expire, restarts)
         self.batch = BatchPlan(clock=self.clock, stride=self.schema.width)
+        self.make_room: Callable[[], None] = lambda: None  # for whatever the batch's hooks log
         self.clear(count)
 
     def clear(self, count: int = 0) -> None:
@@ -110,6 +111,7 @@ class States:
         done = walk_on(0)
         while done < given.count:
             self.free_records(TILE)
+            self.make_room()
             done = walk_on(done)
         self.batch.set(inputs=[], times=[], table=np.empty(0), statuses=np.empty(0, np.int64))
         return statuses, table

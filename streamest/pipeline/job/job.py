@@ -15,6 +15,7 @@ import polars as pl
 from streamest import jobfile
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.watching import Watch
 from streamest.models import DETAILS, KINDS, Model, build_model
 from streamest.pipeline.job.endpoints import ENDPOINT_KEYS, Endpoints, noted_in, read_endpoints
 from streamest.pipeline.rows import beside
@@ -31,13 +32,13 @@ Names = Name | Annotated[list[Name], msgspec.Meta(min_length=1)]
 Span = Annotated[float, msgspec.Meta(gt=0, lt=1e300)]  # text such as "10s" is read as seconds
 
 _SHOWN_OF_A_LONG_VALUE = 16
-_SPANS = ("expire",)
+_SPANS = ("expire", "every", "silent_after")
 
 
 class Settings(msgspec.Struct, frozen=True):
     """The top-level keys that say how rows are read and what is written."""
 
-    time: Name | Annotated[list[Name], msgspec.Meta(min_length=1, max_length=2)] | None = None
+    time: Name | Annotated[list[Name], msgspec.Meta(min_length=1, max_length=7)] | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_format: Name | None = None
     timezone: Name | None = None
@@ -45,6 +46,9 @@ class Settings(msgspec.Struct, frozen=True):
     keep: Name | list[Name] = []
     detail: str = "covariance"
     expire: Span | None = None
+    late: Literal["drop"] | None = None
+    every: Span | None = None
+    silent_after: Span | None = None
     max_keys: Annotated[int, msgspec.Meta(gt=0, lt=2**32)] | None = None
     order_by: Names | None = None
     check_start: bool = True
@@ -134,11 +138,25 @@ class PreparedJob:
             **how,
         )
 
-    def new_bank(self, sweep: bool = True) -> StateBank:
+    def new_bank(self, sweep: bool = True, watch: Watch | None = None) -> StateBank:
         chosen = self.job.settings
         return StateBank(
-            self.model, chosen.detail, expire=chosen.expire, max_keys=chosen.max_keys, sweep=sweep
+            self.model,
+            chosen.detail,
+            expire=chosen.expire,
+            max_keys=chosen.max_keys,
+            sweep=sweep,
+            restarts=chosen.late != "drop",
+            watch=watch,
         )
+
+    def watch(self, detects: bool = False, ticks: bool = True) -> Watch | None:
+        """What a run is to watch for. `detects` asks for events though the job stores none."""
+        chosen, detects = self.job.settings, detects or bool(self.job.output.events)
+        every = chosen.every if ticks else None
+        if not (detects or every or chosen.silent_after):
+            return None
+        return Watch(every, chosen.silent_after, detects, moves=self.job.kind == "kalman")
 
     def identity(self) -> dict[str, str]:
         """All that shapes the output. Stored state serves only a job that agrees on each entry."""
@@ -160,12 +178,14 @@ def load_job(
     output: str | None = None,
     with_places: bool = True,
     amend: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    refusals: Mapping[str, str] | None = None,
 ) -> Job:
     """Read a job from a file or a table, raising one error that lists every problem.
 
     `input` and `output` replace the job's own. Without `with_places`, those keys and the
     connectors' tables are passed over, but for `input.missing` and `input.degrees`.
-    `amend` may change the table before it is checked.
+    `amend` may change the table before it is checked. `refusals` has a message for each key
+    that the caller cannot serve.
     """
     path = None if isinstance(source, Mapping) else Path(source)
     problems: list[str] = []
@@ -175,6 +195,7 @@ def load_job(
             if isinstance(source, Mapping)
             else jobfile.parse(jobfile.read_text(Path(source)))
         )
+        problems += [message for key, message in (refusals or {}).items() if key in given]
         table = dict(given) if with_places else _without_places(given)
         table = amend(jobfile.with_environment(table, problems))
         overrides = {"input": input, "output": output}
@@ -234,7 +255,9 @@ def _read_settings(table: Mapping[str, Any], problems: list[str]) -> Settings:
             f"Unknown detail {settings.detail!r}. {suggestion(settings.detail, DETAILS)}"
         )
     if "time" not in table:
-        timed = [key for key in ("time_unit", "time_format", "timezone", "expire") if key in table]
+        timed = [
+            key for key in ("time_unit", "time_format", "timezone", "late", *_SPANS) if key in table
+        ]
         problems += [f"'{key}' needs 'time', the name of the time column." for key in timed]
     return settings
 

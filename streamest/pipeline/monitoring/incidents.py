@@ -34,7 +34,7 @@ class Incidents:
             keys = "" if rows.keys is None else rows.keys
             table = pl.DataFrame({"status": rows.table["status"], "key": keys})
             self._count("reset", table["key"].filter(table["status"] == "reset"))
-            self._count_late_runs(table.filter(pl.col("status") != "tick"))
+            self._count_late_runs(table.filter(pl.col("status") != "tick") if rows.ticks else table)
         if rows.times is not None and len(rows.times):
             if counts["late"] and self.local_time_column and not self._repeated_hour:
                 self._look_for_repeated_hour(rows, rows.times, self.local_time_column)

@@ -65,6 +65,11 @@ class _TallyCollector(Collector):
         yield _labelled(
             CounterMetricFamily, "estimator_incidents", meaning, "kind", tally.incidents.totals
         )
+        meaning = "Keys that are silent, stuck or shifted."
+        yield _labelled(
+            GaugeMetricFamily, "estimator_condition_keys", meaning, "condition", tally.conditions
+        )
+        yield _labelled(CounterMetricFamily, "estimator_events", "Events.", "event", tally.events)
         worst = GaugeMetricFamily(
             "streamest_estimator_key_incidents",
             "The same, for the few keys with the most.",

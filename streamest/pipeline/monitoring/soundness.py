@@ -32,7 +32,7 @@ class StartCheck:
     def saw_rows(self, rows: OutputRows) -> None:
         if not (self._judges_start or self._awaits_reading):
             return
-        self._rows += rows.numbers.height + len(rows.rejects)
+        self._rows += rows.input_rows
         self._unseen = [name for name in self._unseen if not rows.numbers[name].is_finite().any()]
         self._awaits_reading &= len(self._unseen) == len(self._readings)
         if self._judges_start:
@@ -98,7 +98,7 @@ class RejectCheck:
         self._latest: Reject | None = None
 
     def saw_rows(self, rows: OutputRows) -> None:
-        count = rows.numbers.height + len(rows.rejects)
+        count = rows.input_rows
         self._run_rows, self._rows = self._run_rows + count, self._rows + count
         if rows.rejects:
             self._run_rejects += len(rows.rejects)
@@ -135,7 +135,8 @@ def _refusal(text: str) -> UserError:
 def _first_statuses(rows: OutputRows, count: int) -> Counter[str]:
     """What became of the first so many input rows of a batch."""
     statuses = rows.table["status"]
-    statuses = statuses.filter(statuses != "tick")
+    if rows.ticks:
+        statuses = statuses.filter(statuses != "tick")
 
     def is_beyond(number: int) -> bool:
         """Whether the reject with this number has `count` rows or rejects before it."""

@@ -27,6 +27,8 @@ class Tally:
         self.nis_count = 0
         self.infinite_nis = 0  # `ok` rows that no mean could survive
         self.incidents = Incidents()
+        self.events: Counter[str] = Counter()
+        self.conditions: dict[str, int] = {}  # how many keys are silent, stuck or shifted
         self.commits = 0
         self.commit_seconds = 0.0
         self.rollbacks = 0
@@ -55,6 +57,8 @@ class Tally:
         counts = count_statuses(rows.table["status"])
         self.statuses.update(counts)
         self.incidents.saw_rows(rows, counts)
+        if rows.events:
+            self.events.update(rows.events.table["event"].to_list())
         self.statuses["rejected"] += len(rows.rejects)
         if rows.rejects and not self.first_reject:
             self.first_reject = rows.rejects[0]
@@ -85,6 +89,7 @@ class Tally:
             "mean_nis": nis,
             "rows_in_mean_nis": self.nis_count,
             "incidents": incidents,
+            "events": dict(self.events),
         }
 
     def summary(self) -> list[str]:
@@ -105,6 +110,8 @@ class Tally:
         if self.infinite_nis:
             lines.append(f"The NIS is infinite in {counted(self.infinite_nis, 'ok row')}.")
         lines += self.incidents.lines()
+        if self.events:
+            lines.append(f"Events: {by_status(self.events)}")
         if self.first_reject:
             lines.append(f"First reject: {self.first_reject}")
         if self.first_reject and self.rejects_place:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from streamest.estimators.core.bank import StateBank
 from streamest.estimators.core.frames import column_names, like, to_polars
-from streamest.pipeline.job.job import load_job
+from streamest.pipeline.job.job import PreparedJob, load_job
 from streamest.pipeline.monitoring.tally import counted
 from streamest.pipeline.rows import beside, output_rows
 from streamest.pipeline.run.forking import refuse_forked
-from streamest_connectors.parsing.frames import frame_batch, named_fields
+from streamest_connectors.parsing.conversion import Cells, Converter
+from streamest_connectors.parsing.frames import FrameOrigin, frame_batch, named_fields
 from streamest_connectors.parsing.names import as_hinted, matches
 
 
@@ -32,6 +34,14 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     refuse_forked()
     loaded, columns = load_job(job, with_places=False), column_names(frame)
     prepared = loaded.prepare(as_hinted(columns, loaded.prepare().input_columns))
+    return estimate_frame(frame, prepared, prepared.new_bank())
+
+
+def estimate_frame(
+    frame: Any, prepared: PreparedJob, bank: StateBank, converter: Converter | None = None
+) -> Any:
+    """`converter` carries what earlier frames have shown of how they are written."""
+    columns = column_names(frame)
     # Other columns may hold anything, so they are left alone unless a name is nested or wrong.
     found = [matches(name, columns) for name in prepared.input_columns]
     wanted = [columns[place] for places in found for place in places] if all(found) else None
@@ -39,12 +49,16 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
         columns[place] for name in prepared.request.sparse for place in matches(name, columns)
     }
     table = to_polars(frame, wanted, keep_nan=sparse)
-    batch = frame_batch(table, prepared.request, loaded.missing)
-    rows = output_rows(batch, prepared.new_bank().filter(batch.numbers, batch.keys, batch.times))
+    if converter is None:
+        batch = frame_batch(table, prepared.request, prepared.job.missing)
+    else:
+        chosen = named_fields(table, prepared.input_columns)
+        batch = converter.convert(Cells(chosen, np.arange(len(chosen)), FrameOrigin(chosen)), {})
+    rows = output_rows(batch, bank.filter(batch.numbers, batch.keys, batch.times))
     if not rows.rejects:
         return like(rows.table, frame)
     count = counted(len(rows.rejects), "row")
-    warnings.warn(f"{count} rejected. The first is {rows.rejects[0]}", stacklevel=2)
+    warnings.warn(f"{count} rejected. The first is {rows.rejects[0]}", stacklevel=3)
     estimates = rows.table[:, batch.copied.width :]
     estimates = with_gaps(estimates, [reject.where["row"] for reject in rows.rejects])
     return like(beside(named_fields(table, prepared.copied_columns), estimates), frame)

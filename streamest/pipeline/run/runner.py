@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from streamest.errors import UserError
@@ -16,18 +18,22 @@ from streamest.pipeline.monitoring.soundness import RejectCheck, StartCheck
 from streamest.pipeline.monitoring.tally import Tally
 from streamest.pipeline.rows import OutputRows
 from streamest.pipeline.run.banks import Banks
+from streamest.pipeline.run.carrying import load_export
 from streamest.pipeline.run.prefetch import prefetch
 from streamest.pipeline.sinks.base import Sink, commit
+from streamest.pipeline.state.exports import read_export
 from streamest.pipeline.state.progress import Checkpoint
 from streamest_connectors.base import Outage, Pace, Part, Reassigned, empty_batch
 from streamest_connectors.batch import Batch
 from streamest_connectors.files.lines import BLOCK_BYTES
+from streamest_connectors.parsing.names import locate
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
 # A batch's output is held in memory, so the more columns it has, the smaller the batch.
 _USUAL_COLUMNS = 20
+_ROWS_WITH_TICKS = 8  # of output, that are allowed for each row of input
 _MOST_ROWS_PER_POLL = 50_000
 _MOST_BYTES_PER_BLOCK = BLOCK_BYTES
 
@@ -38,6 +44,7 @@ class Delivery(NamedTuple):
     batches: list[OutputRows]
     checkpoint: Checkpoint | None
     keys: int
+    conditions: dict[str, int]
 
 
 class _Nowhere(Sink):
@@ -48,6 +55,7 @@ class Runner:
     """A job with its input open, and its model built for the columns that the input has.
 
     Without `until_end` it follows a live input. Once `stop` is set, it commits and returns.
+    With `detects` it looks for events, even if the job has no place for them.
     """
 
     def __init__(
@@ -58,19 +66,22 @@ class Runner:
         until_end: bool = True,
         speed: float | None = None,
         stop: threading.Event | None = None,
+        detects: bool = False,
     ) -> None:
         if job.input is None:
             raise UserError("The job has no 'input'. Add one, or give --input.")
         self.job, self.tally = job, tally or Tally()
         self._until_end, self._stop = until_end, stop or threading.Event()
+        self._detects, self._speed = detects, speed
         draft = job.prepare()
         share = min(1, _USUAL_COLUMNS / len(draft.model.output_names(job.settings.detail)))
+        share /= _ROWS_WITH_TICKS if job.settings.every else 1
         most_bytes = min(_MOST_BYTES_PER_BLOCK, job.output.most_input_bytes or math.inf)
         pace = Pace(math.ceil(share * _MOST_ROWS_PER_POLL), math.ceil(share * most_bytes), speed)
         self.source = job.input.open(pace)
         try:
-            columns = self.source.columns(draft.input_columns, until_end=until_end)
-            self.prepared = job.prepare(columns)
+            self._columns = self.source.columns(draft.input_columns, until_end=until_end)
+            self.prepared = job.prepare(self._columns)
         except BaseException:
             self.source.close()
             raise
@@ -81,17 +92,24 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.source.close()
 
-    def run(self, *, restart: bool = False) -> None:
+    def run(
+        self, *, restart: bool = False, keep_state: bool = False, load: Path | None = None
+    ) -> None:
         """Run or resume the job. After any doubt about a server, memory is dropped and reread."""
+        if load or keep_state:
+            self._try_states(load)
         # This compiles the kernels, which must not keep a consumer group waiting later.
-        Banks(self.prepared).filter(Part(0, empty_batch(self.prepared.request)))
-        with closing(self.open_sink(restart=restart)) as sink:
+        warm_up = Banks(self.prepared, watch=self.prepared.watch(self._detects))
+        warm_up.filter(Part(0, empty_batch(self.prepared.request)))
+        warm_up.wait()
+        with closing(self.open_sink(restart=restart, keep_state=keep_state)) as sink:
             stores_state = sink.commit_interval is not None
             self.source.begin_run(self.job.output.address_of_state if stores_state else None)
             while True:
                 try:
                     if (partitions := sink.claim()) is not None:
-                        for _ in self._work_on(partitions, sink):
+                        banks = self._restore(partitions, sink, load)
+                        for _ in self._work_on(banks, partitions, sink):
                             pass
                         return
                 except Reassigned:
@@ -108,11 +126,13 @@ class Runner:
     def preview(self, at_most: int | None = None) -> Iterator[OutputRows]:
         """What a fresh run makes of about so many rows, or of all that the input holds now.
 
-        It neither reads nor changes the job's output, state or position.
+        It neither reads nor changes the job's output, state or position, and gives no ticks.
         """
         sink, partitions = _Nowhere(self.prepared.sink_request([])), self.source.partitions
         self._begin(sink)
-        return self._work_on(partitions, sink, at_most and -(-at_most // len(partitions)))
+        banks = Banks(self.prepared, watch=self.prepared.watch(self._detects, ticks=False))
+        share = at_most and -(-at_most // len(partitions))
+        return self._work_on(banks, partitions, sink, share)
 
     def batches(self) -> Iterator[Batch]:
         """All that the input holds now, from its start."""
@@ -136,11 +156,36 @@ class Runner:
         if (clock := self.prepared.request.time) and not (clock.timezone or clock.unit):
             self.tally.incidents.local_time_column = clock.columns[-1]
 
+    def _try_states(self, load: Path | None) -> None:
+        """No state may be dropped or changed for a job that then cannot run."""
+        locate(self.prepared.input_columns, self._columns, "The input")
+        if load:
+            trial = self.prepared.new_bank()
+            trial.max_keys *= len(self.source.partitions)
+            load_export(trial, read_export(load), self.prepared)
+
+    def _restore(self, partitions: Sequence[int], sink: Sink, load: Path | None) -> Banks:
+        """States that were carried over or loaded are committed before any row."""
+        watch = self.prepared.watch(self._detects)
+        banks = Banks(self.prepared, sink.stored(), sink.request.keep_state, watch)
+        is_first = self.tally.alive_at is None
+        if load and (is_first or not all(map(banks.resume, partitions))):
+            banks.load(load, partitions, self.source)
+        elif (
+            is_first and partitions and not any(map(banks.resume, partitions)) and sink.holds_rows()
+        ):
+            log.warning(
+                "The output already holds rows, and this job starts with empty states. To go on "
+                "from another job's, use `streamest state --export` and `run --load`."
+            )
+        if banks.unsaved and sink.commit_interval is not None:
+            commit(sink, banks.checkpoint(sink.keeps_a_log))
+        return banks
+
     def _work_on(
-        self, partitions: Sequence[int], sink: Sink, at_most: int | None = None
+        self, banks: Banks, partitions: Sequence[int], sink: Sink, at_most: int | None = None
     ) -> Iterator[OutputRows]:
         source, tally = self.source, self.tally
-        banks = Banks(self.prepared, sink.stored())
         start = {partition: banks.resume(partition) for partition in partitions}
         tally.keys = len(banks)
         tally.resumed |= tally.keys > 0 and not tally.rows
@@ -175,6 +220,8 @@ class Runner:
                 batches = [banks.filter(part) for part in parts if not part.batch.provisional]
                 for rows in batches:
                     check.saw_rows(rows)
+                if self._is_caught_up() and (not parts or len(source.partitions) > 1):
+                    batches += banks.wait()
                 # Every batch may be committed, so the input is judged before its last one counts.
                 if self._until_end and check.is_hopeless and source.lag() == 0:
                     check.judge(lenient=source.is_broker)
@@ -183,19 +230,31 @@ class Runner:
                 if source.is_live or not check.is_in_doubt:  # a refused job leaves nothing behind
                     checkpoint = _checkpoint(banks, sink, waited)
                 saved_at = time.monotonic() if checkpoint else saved_at
-                yield Delivery(batches, checkpoint, banks.recent_count())
+                yield Delivery(batches, checkpoint, banks.recent_count(), banks.conditions)
                 if self._stop.is_set():
                     break
         if not self._stop.is_set():
             check.judge(lenient=source.is_broker)
         # A last line without its line end is applied after the last commit, to be read again.
-        yield Delivery([], _checkpoint(banks, sink, math.inf), len(banks))
+        yield Delivery([], _checkpoint(banks, sink, math.inf), len(banks), banks.count_conditions())
         if unfinished:
-            yield Delivery([banks.filter(part) for part in unfinished], None, len(banks))
+            yield Delivery(
+                [banks.filter(part) for part in unfinished],
+                None,
+                len(banks),
+                banks.count_conditions(),
+            )
+
+    def _is_caught_up(self) -> bool:
+        """Whether a partition that gives no rows has none, so that the wall clock may move it."""
+        source = self.source
+        follows = source.is_live and not (self._until_end or self._speed)
+        return follows and not source.in_outage and not source.lag()
 
     def _deliver(self, delivery: Delivery, sink: Sink) -> None:
         source, tally = self.source, self.tally
-        sink.write(delivery.batches)
+        stores_events = self.job.output.events
+        sink.write([it if stores_events else replace(it, events=None) for it in delivery.batches])
         if delivery.checkpoint:
             started = time.monotonic()
             commit(sink, delivery.checkpoint)
@@ -204,6 +263,7 @@ class Runner:
         for rows in delivery.batches:
             tally.saw_rows(rows)
         tally.keys, tally.progress, tally.lag = delivery.keys, source.progress(), source.lag()
+        tally.conditions = delivery.conditions
         tally.alive_at, tally.in_outage = time.monotonic(), source.in_outage
 
 
@@ -225,9 +285,12 @@ def run_job(
     tally: Tally,
     *,
     restart: bool = False,
+    keep_state: bool = False,
+    load: Path | None = None,
     until_end: bool = False,
     speed: float | None = None,
     stop: threading.Event | None = None,
+    detects: bool = False,
 ) -> None:
-    with Runner(job, tally, until_end=until_end, speed=speed, stop=stop) as runner:
-        runner.run(restart=restart)
+    with Runner(job, tally, until_end=until_end, speed=speed, stop=stop, detects=detects) as runner:
+        runner.run(restart=restart, keep_state=keep_state, load=load)

@@ -1,13 +1,13 @@
 """A job whose every estimate uses all the data."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from streamest.errors import UserError
 from streamest.estimators.kalman.smoothing import smooth_keyed
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.monitoring.tally import Tally
-from streamest.pipeline.rows import OutputRows, output_rows
-from streamest.pipeline.run.banks import as_written
+from streamest.pipeline.rows import OutputRows, as_typed, output_rows
 from streamest.pipeline.run.runner import Runner
 from streamest_connectors.batch import joined
 
@@ -15,14 +15,17 @@ _ROWS_PER_WRITE = 100_000
 
 
 def smooth_job(job: Job, tally: Tally, *, restart: bool = False) -> None:
-    """Holds the whole input in memory, and writes no checkpoint."""
+    """Holds the whole input in memory, and writes no checkpoint, ticks or events."""
     if not job.output.takes_smooth:
         raise UserError("smooth cannot write to this output. Choose a file with --output.")
+    job = replace(job, endpoints=replace(job.endpoints, output=replace(job.output, events=None)))
     with (
         Runner(job, tally) as runner,
         closing(runner.open_sink(restart=restart, may_append=False)) as sink,
     ):
-        batch = as_written(joined(list(runner.batches())), runner.prepared)
+        batch = joined(list(runner.batches()))
+        if job.output.format != "csv":
+            batch = as_typed(batch, runner.prepared.request)
         bank = runner.prepared.new_bank()
         rows = output_rows(batch, smooth_keyed(bank, batch.numbers, batch.keys, batch.times))
         check = runner.start_check()

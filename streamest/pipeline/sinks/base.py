@@ -12,8 +12,9 @@ import polars as pl
 from streamest.errors import UserError
 from streamest.pipeline.rows import OutputRows
 from streamest.pipeline.state.progress import Checkpoint, Stored
-from streamest_connectors.base import Endpoint, Input, Outage
+from streamest_connectors.base import Endpoint, Input, Outage, local_path
 from streamest_connectors.batch import Request
+from streamest_connectors.registry import scheme_of
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,18 @@ class Output(Endpoint, ABC):
     def with_events(self, place: str, folder: Path) -> Self:
         """With a place for events, which must be one that can be committed with the rows."""
         raise UserError("events: this output cannot take them.")
+
+    def with_events_file(self, place: str, folder: Path) -> Self:
+        """`with_events`, for an output that keeps them in a file."""
+        if scheme_of(place) or Path(place).suffix.lower() not in (".jsonl", ".ndjson"):
+            raise UserError(
+                "events: they are committed with the rows, so beside this output they go to a "
+                "file. End its name in .jsonl."
+            )
+        path = local_path(place, folder)
+        if Path(path).resolve() in [file.resolve() for file in self.files]:
+            raise UserError("events: they need a file of their own.")
+        return replace(self, events=path)
 
     @abstractmethod
     def open(self, request: SinkRequest) -> Sink: ...

@@ -1,10 +1,12 @@
 """Rows and rejects as bytes."""
 
+from pathlib import Path
 from typing import IO
 
 import msgspec
 import polars as pl
 
+from streamest.pipeline.rows import Records
 from streamest_connectors.batch import Reject
 from streamest_connectors.files.writing import encode_csv, encode_jsonl, write_csv
 
@@ -31,6 +33,19 @@ def encode_messages(table: pl.DataFrame, integers: pl.Series | None = None) -> l
         for row, message in zip(rows, encode_messages(table[rows]), strict=True):
             messages[row] = message
     return messages
+
+
+def starts_with_columns(path: Path, format: str | None, columns: list[str]) -> bool:
+    """Whether rows with these columns may be added to a CSV or JSON Lines file."""
+    with path.open("rb") as file:
+        if format != "csv":
+            return list(msgspec.json.decode(file.readline())) == columns
+        header = encode_csv(pl.DataFrame(schema=columns))
+        return file.read(len(header)) == header
+
+
+def encode_events(events: Records | None) -> bytes:
+    return b"" if events is None else encode_jsonl(events.table)
 
 
 def encode_rejects(rejects: list[Reject]) -> bytes:

@@ -43,7 +43,7 @@ def holds(path: Path, manifest: Manifest) -> bool:
     except (pa.ArrowException, OSError):
         return False
     mark = (found.metadata or {}).get(_MARK)
-    return bool(mark == _mark(manifest) and found.num_rows >= manifest.parquet_rows)
+    return bool(mark == mark_of(manifest) and found.num_rows >= manifest.parquet_rows)
 
 
 def assemble(path: Path, parts: AppendFile, manifest: Manifest) -> int:
@@ -60,7 +60,7 @@ def assemble(path: Path, parts: AppendFile, manifest: Manifest) -> int:
 
     draft = parts.path.with_name("assembled")
     with named_in_errors(draft), draft.open("wb") as file:
-        write_tables(file, itertools.chain(_first_rows(path, kept), staged()), _mark(manifest))
+        write_tables(file, itertools.chain(_first_rows(path, kept), staged()), mark_of(manifest))
         file.flush()
         sync_file(file.fileno())
     draft.replace(path)
@@ -68,9 +68,15 @@ def assemble(path: Path, parts: AppendFile, manifest: Manifest) -> int:
     return committed
 
 
-def _mark(manifest: Manifest) -> bytes:
+def mark_of(manifest: Manifest) -> bytes:
+    if manifest.parquet_mark:
+        return manifest.parquet_mark.encode()
     identity = msgspec.json.encode(manifest.identity, order="sorted")
     return hashlib.sha256(identity).hexdigest()[:16].encode()
+
+
+def column_names(path: Path) -> list[str]:
+    return list(pq.read_schema(path).names)
 
 
 def _read_parts(parts: AppendFile) -> Iterator[tuple[int, pa.Table]]:

@@ -44,6 +44,10 @@ class Manifest(msgspec.Struct):
     output: Extent = Extent()  # here it covers the last 4 KiB
     rejects: Extent = Extent()
     parquet_rows: int = 0  # how many committed rows the Parquet file holds; the rest are staged
+    parquet_mark: str = ""  # that file's, if it was begun under another identity
+    events_name: str = ""
+    events: Extent = Extent()
+    retiring: bool = False  # the file at the output's path has earlier columns, and is to be moved
 
 
 class AppendFile:
