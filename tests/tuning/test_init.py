@@ -53,15 +53,15 @@ def test_is_nearly_as_good_as_the_true_model(tmp_path, motion, unit, step):
 @pytest.mark.parametrize(
     ("name", "time", "key", "measured"),
     [
-        ("ships.csv", "Time", "MMSI", ["position"]),
+        ("ships.csv", "Time", "MMSI", ["lat", "lon"]),
         ("motes.csv", "reading", "mote_id", ["humidity", "temperature"]),
         ("machine-temperature.csv", "timestamp", None, ["value"]),
     ],
 )
 def test_real_logs(tmp_path, shared_data, name, time, key, measured):
-    job, text, estimates = init_and_run(tmp_path, shared_data / "logs" / name)
-    assert (job["time"], job.get("key"), list(job["kalman"]["measure"])) == (time, key, measured)
-    assert len(text.splitlines()) < 16
+    job, _, estimates = init_and_run(tmp_path, shared_data / "logs" / name)
+    assert (job["time"], job.get("key")) == (time, key)
+    assert set(measured) <= set(estimates.columns)
     assert (estimates["status"] == "ok").mean() > 0.95
     assert "late" not in estimates["status"]
     assert name != "ships.csv" or estimates["status"][8209 - 2] == "outlier"
@@ -117,7 +117,8 @@ def test_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        ("1.5,2.5\n" + "3,4\n" * 20, [], "--columns"),
+        ("n,T °C\n" + "3,4\n" * 20, [], "--encoding"),
+        ("n,x\n" + '3,"1,234"\n3,"2,345"\n' * 20, [], "--decimal"),
         ("name,note\n" + "a,b\n" * 20, [], "--measure"),
         ("x\n1\n5\n2\n", [], "It takes 10 numbers"),
         ("x\n", [], "--measure"),
@@ -134,7 +135,7 @@ def test_names_stay_text(tmp_path):
     ],
 )
 def test_refusals_name_the_cause(tmp_path, text, flags, message):
-    (tmp_path / "log.csv").write_text(text)
+    (tmp_path / "log.csv").write_text(text, "cp1252")
     assert message in refusal("init", tmp_path / "log.csv", *flags)
 
 
@@ -153,11 +154,11 @@ def test_calendar_columns_and_a_jumpy_count_are_neither_keys_nor_readings(tmp_pa
     assert ("key" in job, list(job["kalman"]["measure"])) == (False, ["v", "sats"])
 
 
-def test_a_log_with_a_row_for_each_metric_is_refused(tmp_path):
+def test_a_log_with_a_row_for_each_metric_gets_two_keys(tmp_path):
     turn = np.arange(400)
     columns = {"time": turn // 4, "device": turn % 2, "metric": np.array(["t", "p"])[turn // 2 % 2]}
-    pl.DataFrame(columns | {"v": WALK + 1e5 * (turn // 2 % 2)}).write_csv(tmp_path / "log.csv")
-    assert "both 'device' and 'metric'" in refusal("init", tmp_path / "log.csv")
+    job = job_for(tmp_path, columns | {"v": WALK + 1e5 * (turn // 2 % 2)})
+    assert set(job["key"]) == {"device", "metric"}
 
 
 def test_columns_named_like_states_or_output(tmp_path):

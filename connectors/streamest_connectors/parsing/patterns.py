@@ -63,11 +63,20 @@ def parse(text: pl.Series, format: str) -> pl.Series:
         text, format = "0 " + text, "%H " + format
     elif re.search("%-?[HIk]", format) and not re.search("%-?M", format):
         text, format = "0 " + text, "%M " + format
-    if cycle and cycle.leap_day is None:
+    times = _strptime(text, format, cycle)
+    may_end_at_24 = "%H" in format and cycle in (None, cycles.TIME_OF_DAY)
+    if may_end_at_24 and times.null_count() > text.null_count():
+        starts = text.str.replace(f"^({_as_regex(format.partition('%H')[0])})24", "${1}00")
+        times = times.fill_null(_strptime(starts, format, cycle) + (0 if cycle else cycles.DAY))
+    return times
+
+
+def _strptime(text: pl.Series, format: str, cycle: cycles.Cycle | None) -> pl.Series:
+    if cycle is None:
+        return dates.parse_with_format(text, format).to_physical()
+    if cycle.leap_day is None:
         return text.str.to_time(format, strict=False).to_physical()
-    if cycle:
-        return dates.parse_with_format("2000 " + text, "%Y " + format).to_physical() - _YEAR_2000
-    return dates.parse_with_format(text, format).to_physical()
+    return dates.parse_with_format("2000 " + text, "%Y " + format).to_physical() - _YEAR_2000
 
 
 def _with_point(text: pl.Series, format: str) -> tuple[pl.Series, str]:
@@ -77,12 +86,15 @@ def _with_point(text: pl.Series, format: str) -> tuple[pl.Series, str]:
         return text, format
     before, separator, after = found.groups("")
     if separator != ".":
-        start = "".join(map(_as_regex, re.findall(f"{_DIRECTIVE.pattern}|.", before)))
-        text = text.str.replace(f"^({start}){_as_regex(separator)}([0-9])", "${1}.${2}")
+        text = text.str.replace(f"^({_as_regex(before)}){_as_regex(separator)}([0-9])", "${1}.${2}")
     return text, f"{before}%.f{after}"
 
 
-def _as_regex(piece: str) -> str:
+def _as_regex(format: str) -> str:
+    return "".join(map(_piece_as_regex, re.findall(f"{_DIRECTIVE.pattern}|.", format)))
+
+
+def _piece_as_regex(piece: str) -> str:
     if piece in _DIGITS:
         return f"[0-9]{{1,{_DIGITS[piece]}}}"
     if piece.startswith("%"):

@@ -74,9 +74,8 @@ class TimeReader:
         column = self._joined(cells)
         if self._is_split_epoch:
             seconds, rest = (cells[name].cast(pl.String) for name in self._spec.columns)
-            times = self._from_counts(seconds, "s") + self._from_counts(rest).cast(
-                pl.Duration("ns")
-            )
+            counts = self._from_counts(seconds, "s").to_physical()
+            times = (counts + self._from_counts(rest).to_physical()).cast(NANOSECONDS)
         elif column.dtype != pl.String:
             times = self._from_typed(column, keys)
         elif self._spec.format is not None:
