@@ -11,9 +11,10 @@ SPACED_FIELD = r'"(?:[^"]|"")*"|[^ \t]+'
 SPACED_STAMP = r"\d+[-/.]\w+[-/.]\d+ +\d+:\d\d[^ \t]*(?: [AaPp][Mm]\b)?|" + SPACED_FIELD
 
 _COMMENT_MARK = re.compile(r"\s*(?:#+|//|%+) *(?:(?i:columns|fields) *: *)?")
+# A number, a date or a clock; or a number with its unit or hemisphere.
 _NUMBER_OR_TIME = re.compile(
     r"[+\-−]?[\d.,' ]*\d[.,]?(?:[eE][+-]?\d+)?$|.{0,12}?\d+[-/:.]\w+[-/:.]\d|.{0,12}?\d:\d\d"
-    r"|[NSEW+-]?\d[\d.,°'\u2032 ]* ?(?:[^\d\W]|[%°'\"\u2033])\D{0,5}$|[NSEW]\d+[.,]\d+$"  # with a unit
+    r"|[NSEW+-]?\d[\d.,°'\u2032 ]* ?(?:[^\d\W]|[%°'\"\u2033])\D{0,5}$|[NSEW]\d+[.,]\d+$"
 )
 _FAILED_READING = re.compile("n/?a|nan|null|-?inf|err(or)?|fail(ed)?|timeout|#.*[!?]")
 
