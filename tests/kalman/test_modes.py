@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy.linalg import expm
 
-from streamest import KalmanFilter, UserError
+from streamest import KalmanFilter
 from tests.kalman.oracles import assert_same, constant_velocity, moments, textbook_update
 
 DRIFTS = {"calm": 0.05, "brisk": 1.0, "wild": 5.0}
@@ -64,8 +64,6 @@ def test_a_reading_that_no_mode_expects_leaves_probabilities_finite():
     assert table["wild_prob"][20] == 1
     assert sum(kf.mode_probabilities.values()) == pytest.approx(1)
     assert kf.mode_probabilities["calm"] > 0.5
-    with pytest.raises(UserError, match="cannot be smoothed"):
-        kf.smooth(table)
 
 
 @pytest.mark.parametrize("gate", [None, 0.999])

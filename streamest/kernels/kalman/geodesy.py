@@ -25,7 +25,7 @@ from streamest.kernels.rows import COLUMNS
 from streamest.kernels.runtime.compiler import inline, kernel
 from streamest.kernels.runtime.memory import Floats, Ints, Routine
 from streamest.kernels.runtime.plans import Plan
-from streamest.kernels.runtime.simd import copy
+from streamest.kernels.runtime.simd import copy, fill
 
 _EQUATORIAL_RADIUS = 6378137.0
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
@@ -42,6 +42,7 @@ class PositionPlan(Plan):
     fixes: Ints  # a count, then the index of each latitude reading; longitude follows it
     bearings: Ints  # a count, then the east and north state of each pair that turns with the frame
     origin: Floats  # the anchor that the last readings were measured from
+    begin: Routine[Floats, int]  # from a prior
     # Scratch.
     target: Floats
     rotation: Floats
@@ -57,6 +58,18 @@ def add_position(
     plan.set(locate=Routine(locate, own), recentre=Routine(recentre, own))
     plan.set(in_degrees=Routine(in_degrees, own))
     return own
+
+
+def begin_unplaced(own: PositionPlan, state: Floats, how: int) -> int:
+    """Begin a track whose prior covers the other states, and leaves the position to a fix."""
+    plan, from_prior = own.filter, own.begin(state, how)
+    for k in range(plan.estimates if from_prior else 0):
+        estimate = state + (ESTIMATE + k * plan.estimate_width)
+        unknowns = unknowns_of(plan, estimate, 0)
+        diffuse.set_all_unknown(unknowns, plan.states)
+        unknowns[0] = 2.0
+        fill(estimate + NORTH, 0.0, 2)
+    return from_prior
 
 
 @inline

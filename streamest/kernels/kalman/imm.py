@@ -54,12 +54,12 @@ def add_modes(
 
 
 @inline
-def _mode(plan: KalmanPlan, blend: Floats, k: int) -> Floats:
+def mode_of(plan: KalmanPlan, blend: Floats, k: int) -> Floats:
     return blend + (k + 1) * plan.estimate_width
 
 
 @kernel
-def _normalise(logs: Floats, count: int) -> float:
+def normalise(logs: Floats, count: int) -> float:
     """Make log weights sum to one. Returns the log of what they summed to."""
     largest, total = -np.inf, 0.0
     for k in range(count):
@@ -75,14 +75,14 @@ def _normalise(logs: Floats, count: int) -> float:
 
 
 @kernel
-def _merge(plan: KalmanPlan, target: Floats, blend: Floats, logs: Floats) -> None:
+def merge(plan: KalmanPlan, target: Floats, blend: Floats, logs: Floats) -> None:
     """Give `target` the mean and covariance of the modes under these log weights."""
     size, count, vector = plan.states, plan.estimates - 1, plan.work
     fill(target + MEAN, 0.0, plan.estimate_width - MEAN)
     for k in range(count):
-        add_scaled(target + MEAN, math.exp(logs[k]), _mode(plan, blend, k) + MEAN, size)
+        add_scaled(target + MEAN, math.exp(logs[k]), mode_of(plan, blend, k) + MEAN, size)
     for k in range(count):
-        mode, weight = _mode(plan, blend, k), math.exp(logs[k])
+        mode, weight = mode_of(plan, blend, k), math.exp(logs[k])
         for j in range(size):
             column = factor_of(plan, mode, 0) + triangle(j)
             copy(vector, column, j)
@@ -94,23 +94,23 @@ def _merge(plan: KalmanPlan, target: Floats, blend: Floats, logs: Floats) -> Non
 
 
 @kernel
-def _least_known(plan: KalmanPlan, blend: Floats) -> int:
+def least_known(plan: KalmanPlan, blend: Floats) -> int:
     """The mode with the most unknowns, or -1 once none has any."""
     found, most = -1, 0.0
     for k in range(plan.estimates - 1):
-        if count_unknowns(plan, _mode(plan, blend, k)) > most:
-            found, most = k, count_unknowns(plan, _mode(plan, blend, k))
+        if count_unknowns(plan, mode_of(plan, blend, k)) > most:
+            found, most = k, count_unknowns(plan, mode_of(plan, blend, k))
     return found
 
 
 @kernel
-def _blend(own: ModesPlan, blend: Floats) -> None:
+def blend_modes(own: ModesPlan, blend: Floats) -> None:
     plan = own.filter
-    k = _least_known(plan, blend)
+    k = least_known(plan, blend)
     if k < 0:
-        _merge(plan, blend, blend, blend + own.weights_at)
+        merge(plan, blend, blend, blend + own.weights_at)
     else:
-        copy(blend + MEAN, _mode(plan, blend, k) + MEAN, plan.estimate_width - MEAN)
+        copy(blend + MEAN, mode_of(plan, blend, k) + MEAN, plan.estimate_width - MEAN)
 
 
 def prepare_modes(own: ModesPlan, dt: float) -> int:
@@ -122,33 +122,40 @@ def prepare_modes(own: ModesPlan, dt: float) -> int:
     return OK
 
 
+@inline
+def chance_of_switch(own: ModesPlan) -> float:
+    """The chance of being in one given other mode after dt, for a Markov chain."""
+    count = own.filter.estimates - 1
+    if not own.dwell:
+        return _SWITCH_PER_ROW / (count - 1)
+    return -math.expm1(-own.dt / own.dwell * count / (count - 1)) / count
+
+
 def predict_modes(own: ModesPlan, blend: Floats) -> int:
     plan, logs = own.filter, blend + own.weights_at
     count, width = plan.estimates - 1, plan.estimate_width
-    _normalise(logs, count)
-    switch = _SWITCH_PER_ROW / (count - 1)
-    if own.dwell:  # the chance of being in one given other mode after dt, for a Markov chain
-        switch = -math.expm1(-own.dt / own.dwell * count / (count - 1)) / count
-    if switch and _least_known(plan, blend) < 0:
+    normalise(logs, count)
+    switch = chance_of_switch(own)
+    if switch and least_known(plan, blend) < 0:
         stay, leave = math.log1p(-switch * (count - 1)), math.log(switch)
         for k in range(count):
             for j in range(count):
                 own.sources[j] = logs[j] + (stay if j == k else leave)
-            own.arrivals[k] = _normalise(own.sources, count)
-            _merge(plan, own.mixed + k * width, blend, own.sources)
+            own.arrivals[k] = normalise(own.sources, count)
+            merge(plan, own.mixed + k * width, blend, own.sources)
         copy(logs, own.arrivals, count)
-        copy(_mode(plan, blend, 0), own.mixed, count * width)
+        copy(mode_of(plan, blend, 0), own.mixed, count * width)
     for k in range(count):
-        own.modes[k].predict(_mode(plan, blend, k))
-    _blend(own, blend)
+        own.modes[k].predict(mode_of(plan, blend, k))
+    blend_modes(own, blend)
     return 0
 
 
 def update_modes(own: ModesPlan, blend: Floats) -> int:
     plan, logs = own.filter, blend + own.weights_at
-    count, comparable, least = plan.estimates - 1, _least_known(plan, blend) < 0, np.inf
+    count, comparable, least = plan.estimates - 1, least_known(plan, blend) < 0, np.inf
     for k in range(count):
-        mode, estimate = own.modes[k], _mode(plan, blend, k)
+        mode, estimate = own.modes[k], mode_of(plan, blend, k)
         estimate[DEVIANCE], estimate[PRODUCT] = 0.0, 1.0
         mode.update(estimate)
         least = min(least, mode.nis if mode.dof else 0.0)
@@ -157,9 +164,9 @@ def update_modes(own: ModesPlan, blend: Floats) -> int:
     # Updating the blended forecast serves only to report its innovation and NIS.
     deviance = blend[DEVIANCE]
     own.update_blend(blend)
-    blend[DEVIANCE], blend[PRODUCT] = deviance - 2.0 * _normalise(logs, count), 1.0
+    blend[DEVIANCE], blend[PRODUCT] = deviance - 2.0 * normalise(logs, count), 1.0
     plan.gated_nis = least  # the start of a manoeuvre is no outlier if any mode expects it
-    _blend(own, blend)
+    blend_modes(own, blend)
     return 0
 
 

@@ -32,7 +32,7 @@ class FunctionPlan(Plan):
     slopes: Floats
     is_nonlinear_in: Ints  # [functions, states]
     periods: Floats  # a full turn for a value that is an angle, and else 0
-    given_noise: Floats  # Q or R, to which the unscented transform adds
+    given_noise: Floats  # Q or R, to which the error of the line may be added
     # Scratch.
     noise: Floats
     errors: Floats
@@ -92,6 +92,7 @@ def extend_motion(own: FunctionPlan, estimate: Floats) -> int:
 
 
 def extend_sensors(own: FunctionPlan, estimate: Floats) -> int:
+    copy(own.filter.R, own.given_noise, own.count * own.count)
     _extend_sensors(own, estimate)
     return 0
 

@@ -125,7 +125,8 @@ def step(own: TrackPlan, state: Floats) -> int:
     if not _has_inputs(own):
         return NO_INPUT
     continues = plan.arrival == CONTINUES
-    if plan.arrival == RESTARTS:
+    # A state that was set by hand has no time, and holds for that of its first row.
+    if plan.arrival == RESTARTS or plan.span != plan.span:
         plan.span = 0.0
     status = plan.prepare_motion(plan.span) or use_noise_of(plan, state)
     if status != OK:

@@ -1,6 +1,7 @@
 """Reads formulas. Only arithmetic and the functions listed here get through; nothing is run."""
 
 import ast
+import itertools
 import math
 import re
 import warnings
@@ -118,6 +119,14 @@ class Scope:
                 return -inner(operand) if isinstance(sign, ast.USub) else inner(operand)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return operation(_OPERATORS[type(op)], inner(left), inner(right))
+            case ast.Call(
+                func=ast.Name(id=word), args=[x, ast.List(elts=xs), ast.List(elts=ys)], keywords=[]
+            ) if word in words and words[word][0] == "interp":
+                return _interpolation(inner(x), [*map(inner, xs)], [*map(inner, ys)])
+            case ast.Call(func=ast.Name(id=word)) if word in words and words[word][0] == "interp":
+                raise _Refused(
+                    "interp takes a value and two lists, as in interp(x, [0, 1], [3, 4])"
+                )
             case ast.Call(func=ast.Name(id=word), args=operands, keywords=[]) if word in words:
                 return _function(words[word][0], [inner(each) for each in operands])
         raise _Refused(_HINT)
@@ -143,8 +152,30 @@ class _Refused(Exception):
 
 def _function(name: str, operands: list[Expr]) -> Expr:
     if name not in FUNCTIONS:
-        raise _Refused(f"there is no function {name!r}. {suggestion(name, FUNCTIONS)}".rstrip(".?"))
+        hint = suggestion(name, [*FUNCTIONS, "interp"])
+        raise _Refused(f"there is no function {name!r}. {hint}".rstrip(".?"))
     count, build = FUNCTIONS[name]
     if len(operands) != count:
         raise _Refused(f"{name} takes {count} value{'s' * (count > 1)}, not {len(operands)}")
     return build(*operands)
+
+
+def _interpolation(x: Expr, points: list[Expr], values: list[Expr]) -> Expr:
+    """Straight lines between the points, and the nearest value beyond them, as in `numpy.interp`.
+
+    At either end the slope is that of the table, so that a state on its bound is still observed.
+    """
+    knots = [point.value for point in points if point.value is not None]
+    if not 2 <= len(points) == len(values):
+        raise _Refused("the two lists of interp must be equally long, with at least two entries")
+    if len(knots) < len(points) or not all(a < b for a, b in itertools.pairwise(knots)):
+        raise _Refused("the first list of interp must be numbers that rise")
+    below = operation(Op.MAX, operation(Op.SIGN, knots[0] - x), 0.0)
+    above = operation(Op.MAX, operation(Op.SIGN, x - knots[-1]), 0.0)
+    within = x * (1.0 - below - above) + below * knots[0] + above * knots[-1]
+    total, last = values[0], len(knots) - 1
+    for k in range(last):
+        clipped = operation(Op.MAX, within, knots[k]) if k else within
+        clipped = operation(Op.MIN, clipped, knots[k + 1]) if k + 1 < last else clipped
+        total += (clipped - knots[k]) * ((values[k + 1] - values[k]) / (knots[k + 1] - knots[k]))
+    return total

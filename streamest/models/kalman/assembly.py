@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamest.kernels import rows
-from streamest.kernels.kalman import angles, matrices, nonlinear
+from streamest.kernels.kalman import angles, curvature, matrices, nonlinear
 from streamest.kernels.kalman.correlation import CorrelationPlan, add_decorrelation
-from streamest.kernels.kalman.plan import KalmanPlan
+from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
 from streamest.kernels.kalman.recursion import add_recursion
 from streamest.kernels.program import Op
 from streamest.kernels.runtime.memory import Floats, Routine
-from streamest.models.formulas.expressions import DT, Expr, operation, variable
+from streamest.models.formulas.expressions import DT, Expr, is_linear, operation, variable
 from streamest.models.formulas.registers import Registers
 from streamest.models.kalman.description import Description
 from streamest.models.kalman.layout import StateLayout
@@ -137,14 +137,18 @@ class Assembly:
         expected, R = model.sensors.expected, model.sensors.R
         periods = np.array([each.period for each in model.measured])
         unscented = bool(expected.formulas) and model.settings.method == "ukf"
-        plan.set(R=np.zeros(count**2) if unscented else self.given_R)
+        plan.set(R=np.zeros(count**2) if expected.formulas else self.given_R)
         if expected.formulas:
             functions = self._function_plan(plan, expected, compiled, "R")
             functions.set(periods=periods)
             linearise = nonlinear.unscent_sensors if unscented else nonlinear.extend_sensors
-            plan.set(
-                H=np.zeros(count * plan.states), linearise_sensors=Routine(linearise, functions)
-            )
+            care = curvature.CurvaturePlan(functions, linearise=Routine(linearise, functions))
+            curved = [not is_linear(formula, "state") for formula in expected.formulas]
+            care.set(is_curved=np.array(curved, np.int64))
+            if "curvature" in self.layout.schema:
+                care.set(schedule_at=self.layout.schema.at("curvature") - ESTIMATE)
+            plan.set(H=np.zeros(count * plan.states))
+            plan.set(linearise_sensors=Routine(curvature.linearise_with_care, care))
         else:
             plan.set(H=self.row[compiled.places["H"] :], d=self.row[compiled.places["d"] :])
         plan.set(rows=plan.array("H"))

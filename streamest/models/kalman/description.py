@@ -9,9 +9,16 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.models.formulas.expressions import DT, ONE, Expr, constant, variable
 from streamest.models.formulas.parser import Scope
+from streamest.models.kalman import extras, position
 from streamest.models.kalman.matrices import read_covariance, read_vector
+from streamest.models.kalman.motions import vehicle
 from streamest.models.kalman.motions.base import Axis, position_axes, quantity_axis
-from streamest.models.kalman.motions.reading import named_motion, read_damping, read_motion
+from streamest.models.kalman.motions.reading import (
+    Transition,
+    named_motion,
+    read_damping,
+    read_motion,
+)
 from streamest.models.kalman.parts.components import Coefficient
 from streamest.models.kalman.parts.signal import Signals, has_parts
 from streamest.models.kalman.sensors import list_readings, measured_quantities, read_sensors
@@ -35,30 +42,35 @@ class Description:
         self.known = None if known is None else tuple(known)
         self.learns_noise = bool(settings.adapt or settings.calibrate)
         self.horizon = self._span(settings.forecast, "forecast")
-        self.dwell = self._span(settings.dwell or 0.0, "dwell")
+        self.is_vehicle = settings.motion == vehicle.VEHICLE
+        self.dwell = self._span(settings.dwell or vehicle.DWELL * self.is_vehicle, "dwell")
         self.measured = list_readings(settings.measure)
         self.readings = tuple(each.column for each in self.measured)
         self.geographic = any(each.fix for each in self.measured)
         _check_names(self.readings, "readings", MAX_READINGS)
         self.fixes = [i for i, each in enumerate(self.measured) if each.fix][::2]  # latitudes
-        modes, self.mode_names = _read_modes(settings), list(settings.modes or ())
+        self.speeds = [i for i, each in enumerate(self.measured) if each.unit][::2]
+        modes = {} if self.is_vehicle else _read_modes(settings)
+        self.mode_names = list(vehicle.DRIFTS if self.is_vehicle else settings.modes or ())
         self.axes = self._axes(modes)
         self.signals = self._read_signals()
         self.axes = self.signals.axes if self.signals else self.axes
-        self.states = self._state_names()
+        self._moving = self._state_names()  # all states but the biases
+        self.biases = position.read_biases(self.measured, self._constants())
+        self.states = (*self._moving, *(bias.name for bias in self.biases))
         _check_names(self.states, "states", MAX_STATES)
 
         scope = self._scope(settings)
-        damping = read_damping(settings.damping, self.axes, time)
-        self.motions = [
-            read_motion(mode, self.axes, damping, self.states, self._scope(mode), where)
-            for where, mode in modes.items()
-        ]
+        # The variance with which a state starts, if it has a stationary law.
+        self.stationary = {bias.name: bias.variance for bias in self.biases}
+        self.motions = self._read_motions(modes)
         if self.signals:
             self.signals.add_motion(self.motions[0], scope.names["dt"])
             self.measured = self.signals.readings(self.measured)
         self.sensors = read_sensors(settings, self.measured, self.states, scope)
         self.prior = self._read_prior(scope)
+        self.derived = extras.read_derived(settings.derive or {}, scope)
+        self.held = sorted(set(settings.hold or ()))
         self._find_columns()
         self._check_options()
 
@@ -86,7 +98,9 @@ class Description:
 
     def may_jump(self) -> np.ndarray:
         """Which states a real change is put down to."""
-        return self.signals.of_trend() if self.signals else ~self.coefficients()
+        if self.signals:
+            return self.signals.of_trend()
+        return np.asarray(~self.coefficients() & ~np.isin(self.states, list(self.stationary)))
 
     def _span(self, given: float | str, key: str) -> float:
         if isinstance(given, str) and self.time is None:
@@ -95,28 +109,46 @@ class Description:
 
     def _axes(self, modes: dict[str, Dynamics]) -> list[Axis]:
         given, named = self.settings, [named_motion(mode, where) for where, mode in modes.items()]
-        if not any(named):
-            if self.geographic or given.quantities:
-                raise UserError("A position, or kalman.quantities, needs a named `motion`.")
+        if not (any(named) or self.is_vehicle):
+            if given.quantities:
+                raise UserError("kalman.quantities needs a named `motion`.")
             return []
         if given.states is not None:
             raise UserError("A named motion names its own states. List `quantities`, not `states`.")
-        largest = max(filter(None, named), key=lambda motion: len(motion.suffixes))
         fixes = [each.entry for each in self.measured if each.fix]
         quantities = given.quantities or measured_quantities(self.measured)
         if not quantities and not fixes:
             raise UserError("kalman.quantities is required, since no measurement names one.")
+        if self.is_vehicle:
+            return vehicle.vehicle_axes(fixes[0] if fixes else None, quantities)
+        largest = max(filter(None, named), key=lambda motion: len(motion.suffixes))
         axes = [quantity_axis(name, largest) for name in quantities]
         return [*position_axes(fixes[0], largest), *axes] if fixes else axes
 
     def _read_signals(self) -> Signals | None:
         if not has_parts(self.settings):
             return None
-        parameters = (self.settings.parameters or {}).items()
-        names = {name: constant(value) for name, value in parameters}
-        signals = Signals(self.settings, self.axes, Scope(self.time, self.known, names))
+        if self.is_vehicle:
+            raise UserError("`seasons`, `wander` and `regressors` do not go with a vehicle.")
+        signals = Signals(self.settings, self.axes, self._constants())
         _check_names(signals.names, "quantities and their parts", 10**6)
         return signals
+
+    def _read_motions(self, modes: dict[str, Dynamics]) -> list[Transition]:
+        given, scope = self.settings, self._scope(self.settings)
+        damping, motions = read_damping(given.damping, self.axes, self.time), list[Transition]()
+        if self.is_vehicle:
+            motions, starts = vehicle.read_vehicle(given, self.axes, damping, self._moving, scope)
+            self.stationary |= starts
+        for where, mode in modes.items():
+            names = position.POSITION if self.geographic and mode.next else ()
+            in_metres = self._scope(mode).with_names({it: variable("state", it) for it in names})
+            motions.append(read_motion(mode, self.axes, damping, self._moving, in_metres, where))
+            if self.geographic:
+                position.check_motion(motions[-1], where)
+        if self.biases:
+            return [position.with_biases(it, self.biases, scope.names["dt"]) for it in motions]
+        return motions
 
     def _state_names(self) -> tuple[str, ...]:
         if self.signals:
@@ -124,6 +156,8 @@ class Description:
         if not self.axes:
             if self.settings.states is None:
                 raise UserError("[kalman] needs a `motion`, or else `states` with `F` or `next`.")
+            if self.geographic and tuple(self.settings.states[:2]) != position.POSITION:
+                raise UserError('With a position, kalman.states must begin with "lat" and "lon".')
             return tuple(self.settings.states)
         if not self.geographic:
             return tuple(name for axis in self.axes for name in axis.states)
@@ -133,8 +167,12 @@ class Description:
         )
         return ("lat", "lon", *rates, *(name for axis in others for name in axis.states))
 
+    def _constants(self) -> Scope:
+        parameters = (self.settings.parameters or {}).items()
+        return Scope(self.time, self.known, {name: constant(value) for name, value in parameters})
+
     def _scope(self, dynamics: Dynamics) -> Scope:
-        # Inside the filter, lat and lon are metres from a moving anchor: no use to a formula.
+        # Inside the filter, lat and lon are metres from a moving anchor: of use only to `next`.
         names = {name: variable("state", name) for name in self.states[2 * self.geographic :]}
         names |= self.signals.formulas() if self.signals else {}
         parameters = dynamics.parameters or {}
@@ -148,12 +186,17 @@ class Description:
             return None
         if given.x0 is None or given.P0 is None:
             raise UserError("kalman.x0 and kalman.P0 go together. Give both, or neither.")
-        if self.geographic:
-            raise UserError("A position starts from its first fix. Remove kalman.x0 and kalman.P0.")
-        x0 = read_vector(given.x0, self.states, scope, "kalman.x0")
-        P0 = read_covariance(given.P0, self.states, scope, "kalman.P0")
+        x0 = read_vector(given.x0, self._moving, scope, "kalman.x0")
+        P0 = read_covariance(given.P0, self._moving, scope, "kalman.P0")
         if x0.formulas or P0.formulas:
             raise UserError("kalman.x0 and kalman.P0 come before any row, so must be numbers.")
+        names = self._moving[2 * self.geographic :]
+        # A variance that is left out would pass for certainty.
+        if isinstance(given.P0, dict) and (absent := [it for it in names if it not in given.P0]):
+            raise UserError(f"kalman.P0 has no entry for {', '.join(map(repr, absent))}.")
+        if self.geographic:
+            tables = given.x0, given.P0
+            return position.unplaced_prior(tables, x0.numbers[:, 0], P0.numbers, self.biases)
         return x0.numbers[:, 0], P0.numbers
 
     def _find_columns(self) -> None:
@@ -171,12 +214,13 @@ class Description:
 
     def _check_options(self) -> None:
         given, problems = self.settings, []
+        x0 = dict(zip(self.states, self.prior[0].tolist(), strict=True)) if self.prior else {}
+        extras.check_bounds(given.bounds or {}, self.states[2 * self.geographic :], x0)
+        extras.check_hold(self.held, [it for it in self.columns if it not in self.readings])
         if given.rewind and self.time is None:
             problems.append("kalman.rewind needs `time`.")
-        if given.dwell and not given.modes:
+        if given.dwell and not self.mode_names:
             problems.append("kalman.dwell needs `modes`.")
-        if given.lag and given.modes:
-            problems.append("kalman.lag does not go with `modes`, which cannot be smoothed.")
         if given.jumps is not None and not given.gate:
             problems.append("kalman.jumps needs `gate`.")
         if given.adapt and given.calibrate:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamest.errors import UserError
 from streamest.kernels import calibration, rows, surprise
-from streamest.kernels.kalman import gate_plan, noise
+from streamest.kernels.kalman import curvature, gate_plan, hold, noise, repeats
 from streamest.kernels.kalman.geodesy import ANCHOR_WIDTH
 from streamest.kernels.kalman.plan import MEAN, packed_size
 from streamest.models.kalman.description import Description
@@ -27,8 +27,8 @@ class StateLayout:
         self.estimate_width = _width(self._estimate(""))
         self.estimates = 1 + len(model.mode_names)
 
-        lost_with_track, learned_noise = self._track(), self._learned_noise()
-        track = [*lost_with_track, *learned_noise]
+        lost_with_track, outlasting = self._track(), self._outlasting()
+        track = [*lost_with_track, *outlasting]
         self.learned_at = rows.HEADER + _width(lost_with_track)
         self.track_width = rows.HEADER + _width(track)
         core = [*CLOCK, *track, *self._memory()]
@@ -47,6 +47,8 @@ class StateLayout:
             "states": model.states,
             "readings": model.readings,
             "modes": sorted(model.mode_names),
+            "columns": model.columns,
+            "held": model.held,
         }
         self.schema = Schema([*core, *history], labels)
         if 8 * self.schema.width > MAX_STATE_BYTES:
@@ -69,6 +71,7 @@ class StateLayout:
     def _track(self) -> list[Part]:
         model, gated = self._model, bool(self._model.settings.gate)
         readings = len(model.readings)
+        curved = bool(model.sensors.expected.formulas)
         first_released = [
             Part("span"),
             *self._estimate(""),
@@ -82,20 +85,23 @@ class StateLayout:
             Part("gate.confirmed", readings * gated, default=1.0),
             Part("gate.lineage", (gate_plan.JUMPED + 2 * self.blocks) * gated),
             Part("sensitivity", len(model.states) * model.settings.calibrate),
+            Part("curvature", curvature.SCHEDULE_WIDTH * (curved and not model.mode_names)),
             Part("regressors", len(model.signals.regressors) if model.signals else 0),
         ]
 
-    def _learned_noise(self) -> list[Part]:
+    def _outlasting(self) -> list[Part]:
         model = self._model
         return [
             Part("noise_scales", len(model.readings) * model.learns_noise, in_format_1=True),
             Part("drift_scales", self.blocks * model.settings.calibrate),
+            Part("held", hold.HELD_WIDTH * len(model.held)),
         ]
 
     def _memory(self) -> list[Part]:
         model, given, readings = self._model, self._model.settings, len(self._model.readings)
         return [
             Part("values", readings * calibration.VALUE_MEMORY * model.learns_noise),
+            Part("last_fix", repeats.REPEATS_WIDTH * (model.is_vehicle and model.geographic)),
             Part("swings", readings * bool(given.adapt)),
             Part("calibration", self.blocks * noise.GAIN_MEMORY * given.calibrate),
             Part("widening", readings * bool(given.calibrate and given.interval)),

@@ -74,6 +74,13 @@ class Matrix:
             for i, row in enumerate(self.pattern)
         ]
 
+    def padded(self, rows: int, columns: int) -> "Matrix":
+        """With so many rows and columns of zeros more."""
+        larger = Matrix(0, 0)
+        larger.numbers = np.pad(self.numbers, ((0, rows), (0, columns)))
+        larger.formulas = dict(self.formulas)
+        return larger
+
     def within_blocks(self, size: int, block_of: Callable[[int], int]) -> "Matrix":
         """Each row cut down to the `size` columns of its own block."""
         cut = Matrix(len(self.numbers), size)
@@ -167,16 +174,28 @@ def read_vector(given: Any, names: Sequence[str], scope: Scope, where: str) -> M
 
 
 def read_covariance(given: Any, names: Sequence[str], scope: Scope, where: str) -> Matrix:
-    """A matrix that is symmetric and, as far as is known before any row, semi-definite."""
-    matrix = read_matrix(given, names, names, scope, where)
+    """A matrix, or a table of the variances that are not zero."""
+    if isinstance(given, Mapping):
+        require_known(given, names, where)
+        matrix = Matrix(len(names), len(names))
+        for i, name in enumerate(names):
+            matrix[i, i] = read_entry(given.get(name, 0.0), scope, f"{where}.{name}")
+    else:
+        matrix = read_matrix(given, names, names, scope, where)
     varying = np.zeros(matrix.numbers.shape, bool)
     for at in matrix.formulas:
         varying[at] = True
-    numbers = matrix.numbers
-    uneven = np.abs(numbers - numbers.T) > _ASYMMETRY * np.sqrt(
-        np.abs(np.outer(numbers.diagonal(), numbers.diagonal()))
-    ) + 1e-14 * np.abs(numbers)
-    for i, j in np.argwhere(uneven | (varying != varying.T))[:1]:
+    check_covariance(matrix.numbers, where, varying)
+    return matrix
+
+
+def check_covariance(numbers: np.ndarray, where: str, varying: np.ndarray | None = None) -> None:
+    """It must be symmetric and, but for entries that are `varying` by row, semi-definite."""
+    varying = np.zeros(numbers.shape, bool) if varying is None else varying
+    scales = np.sqrt(np.abs(np.outer(numbers.diagonal(), numbers.diagonal())))
+    uneven = np.abs(numbers - numbers.T) > _ASYMMETRY * scales + 1e-14 * np.abs(numbers)
+    if len(places := np.argwhere(uneven | (varying != varying.T))):
+        i, j = places[0]
         raise UserError(f"{where} must be symmetric, but [{i}][{j}] differs from [{j}][{i}].")
     fixed = ~varying.any(axis=1)
     if not _is_semi_definite(numbers[np.ix_(fixed, fixed)]):
@@ -184,7 +203,6 @@ def read_covariance(given: Any, names: Sequence[str], scope: Scope, where: str) 
             f"{where} is not positive semi-definite: a variance is negative, or the covariances "
             "are too large for the variances."
         )
-    return matrix
 
 
 def read_variance(deviation: object, scope: Scope, where: str) -> Expr:

@@ -11,12 +11,13 @@ import numpy as np
 from streamest.errors import UserError
 from streamest.kernels import rows
 from streamest.kernels.kalman.plan import KalmanPlan
-from streamest.models.kalman import simulation
+from streamest.models.kalman import carrying, seeding, simulation
 from streamest.models.kalman.description import Description
 from streamest.models.kalman.layout import StateLayout
 from streamest.models.kalman.planning import Plans, starts_without_prior
 from streamest.models.kalman.settings import KalmanSettings, read_kalman
 from streamest.models.model import Model, Simulator
+from streamest.models.state import Layout, Schema
 
 
 class KalmanModel(Description, Model):
@@ -48,6 +49,19 @@ class KalmanModel(Description, Model):
         plain = self.replace(method="ekf", adapt=None, calibrate=False)
         return simulation.simulator(Plans(plain, plain.layout), random, keys, self.rejection)
 
+    def carry(self, states: np.ndarray, stored: Layout, schema: Schema) -> np.ndarray:
+        """States go by name, with their covariance. New ones are unknown."""
+        return carrying.carry(self, states, stored, schema)
+
+    def with_state(self, row: np.ndarray, state: Any, covariance: Any) -> None:
+        """Set the estimate in one key's state, in place.
+
+        `state` is a dict by name, and what it leaves out is unknown. `covariance` is a matrix in
+        the dict's order, or the variances. A position is in degrees, and its covariance in metres.
+        The key's time stays. A new key's is NaN, and its estimate holds for its first row's time.
+        """
+        seeding.seed(self, self.layout, row, state, covariance)
+
     def replace(self, **settings: object) -> "KalmanModel":
         """This model with some settings changed."""
         changed = msgspec.structs.replace(self.settings, **settings)
@@ -55,7 +69,10 @@ class KalmanModel(Description, Model):
 
     @property
     def periods(self) -> list[float]:
-        return [360.0 if each.fix else each.period for each in self.measured]
+        courses = [i + 1 for i in self.speeds]
+        return [
+            360.0 if it.fix or i in courses else it.period for i, it in enumerate(self.measured)
+        ]
 
     def output_names(self, detail: str) -> list[str]:
         named = copy.copy(self) if self.signals else self
@@ -66,7 +83,8 @@ class KalmanModel(Description, Model):
         if level < rows.STATE:
             return []
         given, suffixes = self.settings, ["", "_std"] if level >= rows.STD else [""]
-        names = [f"{mode}_prob" for mode in self.mode_names]
+        names = [name + end for end in suffixes for name in self.derived]
+        names += [f"{mode}_prob" for mode in self.mode_names]
         if given.adapt:
             names += [f"{reading}_noise_scale" for reading in self.readings]
         if given.forecast:

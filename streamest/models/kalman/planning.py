@@ -5,7 +5,6 @@ import statistics
 
 import numpy as np
 
-from streamest.errors import UserError
 from streamest.kernels import drivers, rows
 from streamest.kernels.clock import ClockPlan
 from streamest.kernels.kalman import (
@@ -17,10 +16,13 @@ from streamest.kernels.kalman import (
     history,
     imm,
     intervals,
+    mode_smoother,
     noise,
+    repeats,
     report,
     start,
     track,
+    velocity,
 )
 from streamest.kernels.kalman.jumps import JumpPlan
 from streamest.kernels.kalman.plan import packed_size
@@ -30,6 +32,7 @@ from streamest.kernels.runtime.memory import Floats, Routine
 from streamest.kernels.runtime.plans import entry
 from streamest.kernels.surprise import DEFAULT_JUMPS
 from streamest.models.formulas.expressions import DT
+from streamest.models.kalman import extras, position
 from streamest.models.kalman.assembly import Assembly
 from streamest.models.kalman.description import Description
 from streamest.models.kalman.layout import StateLayout
@@ -61,6 +64,14 @@ class Plans:
         self._parts = None
         if model.signals:
             self._parts = SignalPlans(model.signals, model, layout, self.reporter, self.start)
+        if model.stationary:
+            variances = np.array([model.stationary.get(name, np.nan) for name in model.states])
+            laws = start.StationaryPlan(filter=plan, variances=variances)
+            plan.set(start_stationary=Routine(start.start_stationary, laws))
+        if model.settings.bounds:
+            extras.add_bounds(plan, model.settings.bounds, model.states)
+        if model.held:
+            extras.add_hold(plan, model.held, model.columns, self._at("held"))
 
     def _show_parts(self) -> None:
         if self._parts:
@@ -74,6 +85,8 @@ class Plans:
             self._add_gate(given.gate)
         if given.interval:
             self.add_intervals(given.interval, learn=given.calibrate)
+        if self.model.derived:
+            extras.add_derived(reporter, list(self.model.derived.values()), self.model.states)
         if self.model.mode_names:
             reporter.add_columns(Routine(imm.write_probabilities, self._blend))
         if self.model.learns_noise:
@@ -95,10 +108,15 @@ class Plans:
 
     def smoother(self) -> SmootherPlan:
         model = self.model
+        each = [
+            SmootherPlan(plan, motion.varies_by() <= {DT} and not motion.step.formulas)
+            for plan, motion in zip(self.modes, model.motions, strict=True)
+        ]
+        own = each[0]
         if model.mode_names:
-            raise UserError("A filter with `modes` cannot be smoothed.")
-        only_by_dt = model.motions[0].varies_by() <= {DT} and not model.motions[0].step.formulas
-        own = SmootherPlan(self.filter, only_by_dt)
+            own = SmootherPlan(self.filter, only_by_dt=False)
+            pairs = mode_smoother.ModeSmootherPlan(own, self._blend, each)
+            own.set(smooth_back=Routine(mode_smoother.smooth_back, pairs))
         own.set(reframe=self._reframe)
         if self._parts:
             self._parts.adjust_smoother(own)
@@ -156,23 +174,27 @@ class Plans:
         return np.array([matrix[i : i + size, i : i + size] for i in range(0, len(matrix), size)])
 
     def _add_position(self) -> None:
-        model = self.model
-        north, east = model.axes[:2]
-        pairs = zip(east.states, north.states, strict=True)
-        bearings = [model.states.index(name) for pair in pairs for name in pair]
-        own = geodesy.add_position(self.filter, self._at("anchor"), model.fixes, bearings)
+        model, plan, noise = self.model, self.filter, self._assembly.given_R
+        bearings = position.bearings(model.states)
+        own = geodesy.add_position(plan, self._at("anchor"), model.fixes, bearings)
         self.reporter.set(fixes_in_degrees=Routine(geodesy.fixes_in_degrees, own))
         self._reframe = Routine(geodesy.reframe, own)
+        if model.prior:
+            own.set(begin=plan.begin)
+            plan.set(begin=Routine(geodesy.begin_unplaced, own))
+        if model.speeds:
+            velocity.add_velocity(self.reporter, model.speeds, noise)
+        if model.is_vehicle:
+            fix, memory_at = model.fixes[0], self._at("last_fix")
+            repeats.add_repeats(plan, model.speeds, fix=fix, noise=noise, memory_at=memory_at)
 
     def _noise_plan(self) -> noise.NoisePlan:
         model, plan, blocks, at = self.model, self.filter, self.layout.block_of_reading, self._at
         own = noise.NoisePlan(filter=plan, scales=self._assembly.scales)
         own.set(given_R=self._assembly.given_R, rate=1 / (model.settings.adapt or np.inf))
-        own.set(
-            units=np.array(
-                [METRES_PER_DEGREE**2 if it.fix else 1.0 for it in model.measured], float
-            )
-        )
+        units = np.array([METRES_PER_DEGREE if it.fix else 1.0 for it in model.measured], float)
+        units[[i + 1 for i in model.speeds]] = np.radians(1)  # a course, at a speed of 1
+        own.set(units=units**2)
         own.set(scales_at=at("noise_scales"), drift_scales_at=at("drift_scales"))
         own.set(sensitivity_at=at("sensitivity"), values_at=at("values"))
         own.set(memory_at=at("swings") or at("calibration"))
@@ -186,7 +208,7 @@ class Plans:
 
     def _add_gate(self, quantile: float) -> None:
         model, plan, given, at = self.model, self.filter, self.model.settings, self._at
-        widths = [1 + each.fix for each in model.measured]
+        widths = [1 + each.paired for each in model.measured]
         self._gate = own = gate_plan.GatePlan(
             plan,
             sieve=SievePlan(plan, _limits(quantile, plan.readings).copy(), widths),

@@ -30,7 +30,7 @@ class Dynamics(Struct, kw_only=True, frozen=True):
     drift: Entry | dict[str, Entry] | None = None
     F: Array = None
     next: dict[str, Entry] | None = None
-    Q: Array = None
+    Q: Array | dict[str, Entry] = None
     c: Array | dict[str, Entry] = None
     parameters: dict[str, float] | None = None
 
@@ -43,7 +43,7 @@ class KalmanSettings(Dynamics, kw_only=True, frozen=True):
     R: Array = None
     d: Array = None
     x0: Array | dict[str, Entry] = None
-    P0: Array = None
+    P0: Array | dict[str, Entry] = None
     method: Literal["ekf", "ukf"] = "ekf"
     gate: Annotated[float, Meta(gt=0, lt=1)] | None = None
     reset_after: Annotated[int, Meta(ge=2, le=10**9)] = 5
@@ -65,6 +65,13 @@ class KalmanSettings(Dynamics, kw_only=True, frozen=True):
     hold: list[str] | None = None
 
 
+class Bias(Struct, frozen=True, forbid_unknown_fields=True):
+    """The part of a receiver's error that changes slowly."""
+
+    std: Entry
+    time: float | str
+
+
 class Measurement(Struct, frozen=True):
     """One entry of `measure`, written as a table."""
 
@@ -73,6 +80,10 @@ class Measurement(Struct, frozen=True):
     angle: Literal["rad", "deg"] | None = None
     lat: str | None = None
     lon: str | None = None
+    bias: Bias | None = None
+    speed: str | None = None
+    course: str | None = None
+    unit: Literal["m/s", "km/h", "mph", "knots"] | None = None
 
 
 def plain(value: Any, depth: int = 8) -> Any:

@@ -29,7 +29,8 @@ def simulator(
     own.scratch(sensor_factor=packed_size(readings), readings=readings, truth=len(model.states))
     states, modes = np.zeros((keys, plans.layout.track_width)), np.zeros(keys, np.int64)
     if model.prior:
-        means = random.multivariate_normal(*model.prior, keys, check_valid="ignore")
+        x0, P0 = np.nan_to_num(model.prior[0]), model.prior[1]
+        means = random.multivariate_normal(x0, P0, keys, check_valid="ignore")
         states[:, schema["mean"]] = means
     if model.geographic:
         anchors = random.uniform((-60, -180, 1), (60, 180, 1), (keys, ANCHOR_WIDTH))
@@ -62,6 +63,9 @@ def simulator(
         if status := entry(draw_rows, own, batch)():
             reason = rejection(status, dict.fromkeys(model.inputs, 0.0))
             raise UserError(f"Cannot simulate a row from random inputs: {reason}.")
+        for i in model.speeds:
+            east, north = table[i : i + 2]
+            table[i : i + 2] = np.hypot(east, north), np.degrees(np.arctan2(east, north)) % 360
         drawn = columns | dict(zip(model.readings, table, strict=False))
         truth = dict(zip(model.states, table[readings:], strict=True))
         if model.signals:

@@ -37,7 +37,7 @@ class Transition:
 
 def named_motion(given: Dynamics, where: str) -> Motion | None:
     if given.motion is not None and given.motion not in MOTIONS:
-        hint = suggestion(given.motion, MOTIONS)
+        hint = suggestion(given.motion, [*MOTIONS, *(["vehicle"] if where == "kalman" else [])])
         raise UserError(f"{where}.motion: {given.motion!r:.80} is unknown. {hint}")
     return MOTIONS.get(given.motion or "")
 
@@ -101,15 +101,22 @@ def _named(
     scope: Scope,
     where: str,
 ) -> tuple[Matrix, Matrix]:
-    """States that this motion lacks, and another mode has, are held at zero."""
     names = list(dict.fromkeys(axis.name for axis in axes))
-    drifts = by_quantity(given.drift, names, where)
-    F, Q, dt = Matrix(len(states), len(states)), Matrix(len(states), len(states)), scope.names["dt"]
-    index = {name: i for i, name in enumerate(states)}
+    drifts, moves = by_quantity(given.drift, names, where), []
     for axis in axes:
-        variance = read_variance(drifts[axis.name], scope, where)
         fades = axis.name in damping and len(named.suffixes) > 1
         motion = Damped(named, damping[axis.name]) if fades else named
+        moves.append((axis, motion, read_variance(drifts[axis.name], scope, where)))
+    return named_matrices(moves, states, scope.names["dt"])
+
+
+def named_matrices(
+    moves: Sequence[tuple[Axis, Motion, Expr]], states: Sequence[str], dt: Expr
+) -> tuple[Matrix, Matrix]:
+    """F and Q, from each axis's motion and squared drift. States that it lacks are held at zero."""
+    F, Q = Matrix(len(states), len(states)), Matrix(len(states), len(states))
+    index = {name: i for i, name in enumerate(states)}
+    for axis, motion, variance in moves:
         places = [index[name] for name in axis.states]
         for matrix, square in (F, motion.F(dt)), (Q, motion.Q(dt, variance)):
             for (i, j), entry in square.items():
