@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import matplotlib.dates
@@ -21,7 +22,7 @@ INK, MUTED, READING = "#1c2430", "#5d6879", "#8a94a3"
 BLUE, RED, AMBER, PURPLE = "#1f63c6", "#d62f3a", "#d98a00", "#8346c2"
 PALETTE = (BLUE, "#e07b00", "#0f9470", PURPLE, "#c9508f", "#1a9cc4", "#7d8a1c", "#8c5a3c")
 
-_DAY = 86_400
+_DAY, _YEAR_9999 = 86_400, 2.5e11
 _STYLE = {
     "text.parse_math": False,  # a $ in a user's name is just that
     "figure.constrained_layout.use": True,
@@ -69,7 +70,7 @@ def add_legend(figure: Figure) -> None:
         handles, names = axes.get_legend_handles_labels()
         entries |= dict(zip(names, handles, strict=True))
     if entries:
-        figure.legend(handles=entries.values(), loc="outside upper right", ncols=8)
+        figure.legend(handles=entries.values(), loc="outside upper right", ncols=9)
 
 
 class TimeAxis:
@@ -80,6 +81,11 @@ class TimeAxis:
 
     def places(self, times: np.ndarray) -> np.ndarray:
         return times / _DAY if self._is_dated else times
+
+    def text(self, time: float | None) -> str:
+        if time is None or not self._is_dated or not 0 < time < _YEAR_9999:
+            return "–" if time is None else f"{time:.12g}"
+        return f"{datetime.fromtimestamp(time, ZoneInfo(self._zone)):%Y-%m-%d %H:%M:%S}"
 
     def apply(self, axes: Axes, span: Sequence[float]) -> None:
         axes.set_xlim(*self.places(np.array(span)))

@@ -1,15 +1,16 @@
-"""Figures that say whether the model fits."""
+"""Figures that say whether the model fits. What is red in them is what the verdict counts."""
 
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from streamest.pipeline.monitoring.evidence import NEAR_LAGS, Correlations
 from streamest.report import canvas
 from streamest.report.canvas import BLUE, MUTED, RED, TimeAxis, label
 from streamest.report.findings import Findings
-from streamest.report.innovations import LAGS
 
 _BOUNDS: dict[str, Any] = {
     "color": "#d5ecdf",
@@ -20,15 +21,16 @@ _LEAST_NIS = 1e-6  # a logarithmic axis has no zero
 
 
 def draw_nis(findings: Findings) -> Figure:
-    edges, means, low, high = findings.consistency.windows()
+    windows = findings.evidence.windows
+    edges, means, low, high = windows.edges, windows.means, windows.low, windows.high
     figure, axis = Figure((canvas.WIDTH, 3.0)), TimeAxis(findings)
     axes, places = figure.subplots(), axis.places(edges)
     middles, shown = (places[1:] + places[:-1]) / 2, means.clip(_LEAST_NIS)
     axes.bar(middles, high - low, np.diff(places), low, antialiased=False, **_BOUNDS)
     axes.axhline(1, color=MUTED, linewidth=0.7)
     axes.plot(middles, shown, "o-", color=BLUE, linewidth=0.8, ms=3, label="mean in a window")
-    if (beyond := (means < low) | (means > high)).any():
-        axes.plot(middles[beyond], shown[beyond], "o", color=RED, ms=4, label="out of bounds")
+    if (beyond := windows.is_off).any():
+        axes.plot(middles[beyond], shown[beyond], "o", color=RED, ms=4, label="far out of bounds")
     extent = np.concatenate([shown, low.clip(0.05), high, [0.95, 1.05]])
     bottom, top = np.nanmin(extent), np.nanmax(extent)
     room = (top / bottom) ** 0.08
@@ -44,17 +46,28 @@ def draw_nis(findings: Findings) -> Figure:
 
 
 def draw_autocorrelation(findings: Findings) -> Figure:
-    names, results = findings.subjects.readings, findings.autocorrelation.by_lag()
+    names, results = findings.evidence.readings, findings.evidence.correlations
     columns = min(len(names), 2 if len(names) == 4 else 3)
     rows = -(-len(names) // columns)
-    figure, lags = Figure((canvas.WIDTH, 0.6 + 2.0 * rows)), np.arange(1, LAGS + 1)
-    reach = 1.15 * np.nanmax(np.abs([0.01, *np.ravel(results)]))
-    for place, (name, (correlations, bounds)) in enumerate(zip(names, results, strict=True), 1):
+    figure = Figure((canvas.WIDTH, 0.6 + 2.0 * rows))
+    for place, (name, correlations) in enumerate(zip(names, results, strict=True), 1):
         axes = figure.add_subplot(rows, columns, place)
-        axes.bar(lags, 2 * bounds, 1, -bounds, antialiased=False, **_BOUNDS)
-        axes.bar(lags, correlations, 0.45, color=np.where(abs(correlations) > bounds, RED, BLUE))
-        axes.axhline(0, color=MUTED, linewidth=0.7)
-        axes.set(title=label(name, 30), xlabel="lag, in readings", xticks=[1, 5, 10, 15, 20])
-        axes.set(xlim=(0.5, LAGS + 0.5), ylim=(-reach, reach))
+        _draw_lags(axes, correlations)
+        axes.set(title=label(name, 30), xlabel="lag, in readings")
     canvas.add_legend(figure)
     return figure
+
+
+def _draw_lags(axes: Axes, found: Correlations) -> None:
+    """The near lags, or as far as it takes to show a cycle."""
+    count = min(len(found.values), max(NEAR_LAGS, (found.cycle or 0) * 5 // 4))
+    lags, values = np.arange(1, count + 1), found.values[:count]
+    bounds = np.minimum(1.96 * found.standard_errors[:count], 1)
+    reaches = np.r_[bounds[0], bounds]
+    axes.fill_between(np.r_[0.5, lags + 0.5], -reaches, reaches, step="pre", **_BOUNDS)
+    colours = np.where(found.is_off[:count], RED, BLUE)
+    axes.vlines(lags, 0, values, colours.tolist(), linewidth=max(0.6, min(5, 100 / count)))
+    axes.axhline(0, color=MUTED, linewidth=0.7)
+    reach = 1.15 * np.nanmax(np.abs([0.01, *values, *bounds]))
+    axes.set(xlim=(0.5, count + 0.5), ylim=(-reach, reach))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -14,15 +14,17 @@ import polars as pl
 
 from streamest.errors import UserError, suggestion
 from streamest.pipeline.job.job import Job
+from streamest.pipeline.monitoring.diagnosis import Diagnosis
+from streamest.pipeline.monitoring.evidence import Evidence
 from streamest.pipeline.monitoring.tally import Tally
+from streamest.pipeline.monitoring.verdict import Verdict
 from streamest.pipeline.run.runner import Runner
-from streamest.report.innovations import Autocorrelation, Consistency
 from streamest.report.replay import Replay, in_enough_detail
 from streamest.report.scales import view_of
 from streamest.report.subjects import Subjects
 from streamest.report.thinning import Thinner
 
-COUNTED = ("missing", "outlier", "late", "reset")
+COUNTED = ("missing", "outlier", "jump", "late", "reset")
 KEYS_IN_DETAIL = 3
 MOST_TRACKS = 100
 
@@ -41,8 +43,9 @@ class Findings:
     keys: pl.DataFrame  # a summary of each, worst first
     details: dict[str, pl.DataFrame]  # the thinned rows of a few
     tracks: dict[str, pl.DataFrame]
-    consistency: Consistency
-    autocorrelation: Autocorrelation
+    evidence: Evidence
+    verdict: Verdict | None
+    events: pl.DataFrame
 
 
 def gather(job: Job, tally: Tally, chosen: Sequence[str] = (), rows: int | None = None) -> Findings:
@@ -52,31 +55,43 @@ def gather(job: Job, tally: Tally, chosen: Sequence[str] = (), rows: int | None 
     job = in_enough_detail(job)
     with tempfile.TemporaryDirectory(prefix="streamest-report-") as folder:
         store = _Store(Path(folder))
-        with Runner(job, tally) as runner:
+        with Runner(job, tally, detects=True) as runner:
             replay = Replay(runner)
             for table in replay.tables(rows):
                 store.add(table)
         store.flush()
         if not store.files:
             raise UserError("The input has no rows that can be used, so there is nothing to draw.")
-        keys, subjects = _worst_first(store.keys), replay.subjects
+        evidence, subjects = replay.evidence(), replay.subjects
+        verdict = Diagnosis(runner.prepared).verdict_on(evidence)
+        judged = evidence.by_key.select(
+            "key", "error_ratio", coverage=pl.col("covered") / pl.col("tests")
+        )
+        keys = _worst_first(store.keys.join(judged.fill_nan(None), "key", "left"))
         shown = _pick(keys, chosen) if chosen else keys
         drawn = [f"r{i}" for i in range(len(subjects.readings))] + list(subjects.estimates)
         details = Thinner(shown if chosen else keys.head(KEYS_IN_DETAIL), drawn, _SLICES)
         tracks = _track_thinner(shown.head(MOST_TRACKS), subjects)
         span = view_of(np.concatenate(store.times))
-        consistency = Consistency(span, int((keys["rows"] - keys["missing"]).sum()))
-        autocorrelation = Autocorrelation(subjects)
         for file in store.files:
             table = pl.read_ipc(file.read_bytes())
-            for each in details, tracks, consistency, autocorrelation:
+            for each in details, tracks:
                 if each:
                     each.add(table)
     # Times of day, and milliseconds since a device started, are not dates.
     is_dated = replay.has_timestamps and max(map(abs, span)) > _FIVE_YEARS
     paths = tracks.by_key() if tracks else {}
     return Findings(
-        job, subjects, tally, is_dated, keys, details.by_key(), paths, consistency, autocorrelation
+        job,
+        subjects,
+        tally,
+        is_dated,
+        keys,
+        details.by_key(),
+        paths,
+        evidence,
+        verdict,
+        replay.events,
     )
 
 
@@ -108,7 +123,7 @@ class _Store:
         each_row = table.select(
             "key",
             "nis",
-            pl.col("freedom").cast(pl.Int64),
+            pl.col("dof").cast(pl.Int64),
             *((pl.col("status") == name).cast(pl.Int64).alias(name) for name in COUNTED),
             rows=pl.lit(1, pl.Int64),
             **{f"{end}_{name}": name for end in ("first", "last") for name in ("row", "time")},
@@ -117,7 +132,7 @@ class _Store:
             pl.concat([self.keys, each_row])
             .group_by("key")
             .agg(
-                pl.col("nis", "freedom", *COUNTED, "rows").sum(),
+                pl.col("nis", "dof", *COUNTED, "rows").sum(),
                 pl.col("first_row", "first_time").min(),
                 pl.col("last_row", "last_time").max(),
             )
@@ -127,8 +142,8 @@ class _Store:
 
 def _worst_first(keys: pl.DataFrame) -> pl.DataFrame:
     """By mean NIS per reading, which says little of a key that has had only a few."""
-    keys = keys.with_columns(ratio=(pl.col("nis") / pl.col("freedom")).fill_nan(None))
-    order = [pl.col("freedom") < _FEW_READINGS, -pl.col("ratio"), pl.col("key")]
+    keys = keys.with_columns(ratio=(pl.col("nis") / pl.col("dof")).fill_nan(None))
+    order = [pl.col("dof") < _FEW_READINGS, -pl.col("ratio"), pl.col("key")]
     return keys.sort(order, nulls_last=True)
 
 

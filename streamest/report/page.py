@@ -13,7 +13,7 @@ from streamest.report.findings import COUNTED, Findings
 from streamest.report.series import draw_series
 from streamest.report.tracks import draw_tracks
 
-_KEYS_LISTED = 10
+_KEYS_LISTED, _EVENTS_LISTED = 10, 50
 
 
 def page_of(findings: Findings) -> bytes:
@@ -35,7 +35,8 @@ def page_of(findings: Findings) -> bytes:
         title=job.path.name if job.path else "Job",
         source=_source(findings),
         first_reject=reject and str(reject),
-        advice=findings.tally.diagnosis and findings.tally.diagnosis.advice(),
+        listed_events=findings.events.head(_EVENTS_LISTED).to_dicts(),
+        when=canvas.TimeAxis(findings).text,
         counted=COUNTED,
         worst=findings.keys.head(_KEYS_LISTED).to_dicts(),
         map=picture(draw_tracks, findings.tracks) if findings.tracks else None,

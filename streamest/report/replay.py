@@ -1,5 +1,6 @@
 """Runs a job over its input afresh, keeping what the report needs of each row."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,12 +10,15 @@ import polars as pl
 
 from streamest.estimators.core.frames import floats
 from streamest.pipeline.job.job import Job
-from streamest.pipeline.rows import OutputRows
+from streamest.pipeline.monitoring.evidence import Evidence, errors_of, nis_and_dof
+from streamest.pipeline.rows import OutputRows, Records
 from streamest.pipeline.run.runner import Runner
 from streamest.report.subjects import Subjects
 
-# A perfect reading that contradicts a sure state has an infinite NIS, which no mean survives.
-_LARGEST_NIS = 1e12
+_MOST_EVENTS, _MOST_ROWS_JUDGED = 10_000, 1_000_000
+
+
+_EVENT_COLUMNS = {"key": pl.String, "time": pl.Float64, "event": pl.String, "message": pl.String}
 
 
 def in_enough_detail(job: Job) -> Job:
@@ -30,9 +34,24 @@ class Replay:
         self.subjects = Subjects(runner.prepared.model)
         self.has_timestamps = False
         self._runner, self._count = runner, 0
+        self._errors: deque[pl.DataFrame] = deque()
+        self._error_rows = 0
+        self.events = pl.DataFrame(schema=_EVENT_COLUMNS)  # the first ones
+
+    def evidence(self) -> Evidence:
+        """Of the latest rows."""
+        return Evidence(self.subjects.model, pl.concat(self._errors).tail(_MOST_ROWS_JUDGED))
 
     def tables(self, rows: int | None) -> Iterator[pl.DataFrame]:
-        return (self._table(batch) for batch in self._runner.preview(rows) if batch.table.height)
+        for batch in self._runner.preview(rows):
+            if batch.events and self.events.height < _MOST_EVENTS:
+                self.events = pl.concat([self.events, _events(batch.events)])
+            if batch.table.height:
+                self._errors.append(errors_of(self.subjects.model, batch))
+                self._error_rows += self._errors[-1].height
+                while self._error_rows - self._errors[0].height > _MOST_ROWS_JUDGED:
+                    self._error_rows -= self._errors.popleft().height
+                yield self._table(batch)
 
     def _table(self, batch: OutputRows) -> pl.DataFrame:
         estimates = batch.table
@@ -41,13 +60,7 @@ class Replay:
         times = pl.Series(rows) if batch.times is None else batch.times
         if times.dtype == pl.Datetime:
             self.has_timestamps, times = True, times.dt.epoch("us") / 1e6
-        nis = np.minimum(floats(estimates["nis"]), _LARGEST_NIS)
-        compared = (
-            np.isfinite(floats(batch.numbers[name]))
-            & np.isfinite(floats(estimates[f"{name}_pred"]))
-            for name in self._runner.prepared.model.readings
-        )
-        freedom = np.where(np.isnan(nis), 0, np.maximum(1, sum(compared)))
+        nis, dof = nis_and_dof(self.subjects.model, batch)
         values = {f"r{i}": batch.numbers[name] for i, name in enumerate(self.subjects.readings)}
         values |= {short: estimates[name] for short, name in self.subjects.estimates.items()}
         return pl.DataFrame(
@@ -56,11 +69,20 @@ class Replay:
                 "row": rows,
                 "time": times,
                 "status": estimates["status"],
-                "nis": np.nan_to_num(nis),
-                "freedom": freedom.astype(np.int16),  # the number of readings behind the NIS
+                "nis": nis,
+                "dof": dof,  # the number of readings behind the NIS
                 **{short: _finite_or_nan(column) for short, column in values.items()},
             }
         )
+
+
+def _events(records: Records) -> pl.DataFrame:
+    times = records.times
+    if times is not None and times.dtype == pl.Datetime:
+        times = times.dt.epoch("us") / 1e6
+    columns = {"key": "" if records.keys is None else records.keys, "time": times}
+    columns |= {name: records.table[name] for name in ("event", "message")}
+    return pl.DataFrame(columns).cast(_EVENT_COLUMNS)  # type: ignore[arg-type]
 
 
 def _finite_or_nan(column: pl.Series) -> np.ndarray:

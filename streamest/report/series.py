@@ -41,6 +41,7 @@ def draw_series(findings: Findings, key: str) -> Figure:
         series.modes(next(each), subjects.modes)
     for axes in panels:
         series.events(axes)
+    series.detected(panels[0], findings.events.filter(key=key))
     series.axis.apply(panels[-1], view_of(series.column("time"), 0.01))
     canvas.add_legend(figure)
     return figure
@@ -71,6 +72,24 @@ class _Series:
         forecast = self.column(f"p{reading}")
         self._frame(axes, name, forecast, [reading])
         self._line(axes, forecast, PALETTE[2], "forecast")
+
+    def interval(self, axes: Axes, reading: int) -> None:
+        if f"low{reading}" in self._rows:
+            low, high = (
+                self._broken(_near(axes, self.column(f"{it}{reading}"))) for it in ("low", "high")
+            )
+            style: dict[str, Any] = {"color": PALETTE[2], "alpha": 0.13, "linewidth": 0}
+            axes.fill_between(
+                self._broken(self._times), low, high, label="forecast interval", **style
+            )
+
+    def detected(self, axes: Axes, events: pl.DataFrame) -> None:
+        """Mark along the top where each event began, if its row is not marked already."""
+        for name, colour in ("stuck", RED), ("silent", AMBER), ("shift", PURPLE):
+            if len(times := events.filter(event=name)["time"].drop_nulls().to_numpy()):
+                place = self.axis.places(times), np.ones(len(times))
+                style: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+                axes.plot(*place, "s", color=colour, ms=4, label=name, **style)
 
     def estimate(
         self, axes: Axes, name: str, mean: np.ndarray, std: np.ndarray, readings: Sequence[int]
@@ -115,10 +134,13 @@ class _Series:
         outlier, late = self._is("outlier"), self._is("late")
         axes.set_title(label(name))
         axes.set_ylim(view_of(np.concatenate([shown, *columns]), 0.08, 10 if readings else 2))
+        for reading in readings[:1]:
+            self.interval(axes, reading)
         size = 3.5 if len(self._times) < 500 else 2
         for values in columns:
             for chosen, marker, size_here, colour, kind in (
                 (~outlier & ~late, "o", size, READING, "reading"),
+                (self._is("jump"), "o", 3.5, PALETTE[1], "jump"),
                 (late, "D", 3.5, AMBER, "late"),
                 (outlier, "X", 7, RED, "outlier"),
             ):

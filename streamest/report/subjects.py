@@ -12,8 +12,8 @@ import numpy as np
 
 from streamest.models import Model
 from streamest.models.kalman.model import KalmanModel
+from streamest.pipeline.monitoring.evidence import MOST_READINGS
 
-MOST_READINGS = 8
 MOST_STATES = 12
 
 _X = re.compile(r"(?i)((?:p|pos_?|position[_.]?)?)x((?:_m)?)")
@@ -32,7 +32,7 @@ class Subjects:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.readings = model.readings[:MOST_READINGS]
-        self.states = model.states[:MOST_STATES]
+        self.states = tuple(model.shown[:MOST_STATES])
         self.modes: list[str] = []
         self.measures: dict[int, int] = {}  # the state that a reading gives directly
         self.plane: Plane | None = None
@@ -43,12 +43,16 @@ class Subjects:
 
     @property
     def omits_some(self) -> bool:
-        return (self.readings, self.states) != (self.model.readings, self.model.states)
+        return (self.readings, self.states) != (self.model.readings, tuple(self.model.shown))
 
     @property
     def estimates(self) -> dict[str, str]:
         """The output's name for each column that the report takes from it."""
         columns = {f"p{i}": f"{name}_pred" for i, name in enumerate(self.readings)}
+        for i, name in enumerate(
+            self.readings if getattr(self.model.settings, "interval", 0) else ()
+        ):
+            columns |= {f"low{i}": f"{name}_low", f"high{i}": f"{name}_high"}
         for j, name in enumerate(self.states):
             columns |= {f"s{j}": name, f"d{j}": f"{name}_std"}
         columns |= {f"m{k}": f"{mode}_prob" for k, mode in enumerate(self.modes)}
@@ -66,8 +70,11 @@ def _direct_readings(model: KalmanModel) -> dict[int, int]:
     for i, seen in enumerate(expected.slopes.pattern[:MOST_READINGS]):
         state = int(seen.argmax())
         is_plain = expected.slopes[i, state].value == 1 and expected.offsets[i, 0].value == 0
-        if np.count_nonzero(seen) == 1 and is_plain and state < MOST_STATES:
-            direct[i] = state
+        name = model.states[state] if np.count_nonzero(seen) == 1 and is_plain else None
+        if name is None and model.shown != model.states:  # the sum of a signal's parts
+            name = model.measured[i].of or model.readings[i]
+        if name in model.shown[:MOST_STATES]:
+            direct[i] = model.shown.index(name)
     return direct
 
 

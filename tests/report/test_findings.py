@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from river.datasets import AirlinePassengers
 from scipy import signal, stats
 
 from streamest import estimate
@@ -20,6 +21,7 @@ from tests.pipeline.jobs import TRACKING, readings, write_job
 # The state is known to be zero, so each reading is its own forecast error.
 KNOWN = {"states": ["s"], "measure": ["x"], "F": [[1]], "H": [[1]], "Q": [[0]], "R": [[1]]}
 KNOWN |= {"x0": [0], "P0": [[0]]}
+LEVEL = {"motion": "level", "measure": {"x": 0.02}}
 
 
 def findings_of(folder, log, **settings):
@@ -41,15 +43,17 @@ def test_keys_are_ranked_by_the_nis_that_a_run_writes(tmp_path, monkeypatch):
     assert found.keys.select("key", "rows").rows() == expected.select("id", "len").rows()
     assert found.keys["ratio"].to_list() == pytest.approx(expected["nis"].to_list())
     assert next(iter(found.details)) == "s4"
-    assert found.consistency.mean == pytest.approx(run["nis"].mean() / 2)
-    assert found.consistency.rows_beyond == (run["nis"] > stats.chi2.ppf(0.95, 2)).sum()
+    assert found.evidence.mean_nis == pytest.approx(run["nis"].mean() / 2)
+    assert found.evidence.coverage == pytest.approx((run["nis"] <= stats.chi2.ppf(0.95, 2)).mean())
 
 
 def test_a_model_that_fits_stays_within_the_bounds(tmp_path):
     log = pl.DataFrame({"x": np.random.default_rng(1).normal(size=24_000)})
     found = findings_of(tmp_path, log, key=None, time=None, kalman=KNOWN)
-    _, means, low, high = found.consistency.windows()
-    assert (low[5], high[5]) == pytest.approx(stats.chi2.interval(0.95, 200, scale=1 / 200))
+    means, low, high = (getattr(found.evidence.windows, it) for it in ("means", "low", "high"))
+    assert (low[5], high[5]) == pytest.approx(
+        stats.chi2.interval(0.95, 200, scale=1 / 200), rel=1e-4
+    )
     assert 0.88 < np.mean((low < means) & (means < high)) < 1
 
 
@@ -58,10 +62,21 @@ def test_autocorrelation_is_within_each_key_and_ignores_a_spike(tmp_path):
     errors = signal.lfilter([1], [1, -0.6], noise, axis=0).ravel()
     errors[100] = 1e9
     log = pl.DataFrame({"id": ["a", "b"] * 20_000, "x": errors})
-    ((correlations, _),) = findings_of(
-        tmp_path, log, time=None, kalman=KNOWN
-    ).autocorrelation.by_lag()
-    assert correlations == pytest.approx(0.6 ** np.arange(1, 21), abs=0.03)
+    (found,) = findings_of(tmp_path, log, time=None, kalman=KNOWN).evidence.correlations
+    assert found.values[:20] == pytest.approx(0.6 ** np.arange(1, 21), abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["motes", "airline"])
+def test_the_verdict_agrees_with_the_charts(tmp_path, shared_data, name):
+    if name == "motes":
+        log = pl.read_csv(shared_data / "logs" / "motes.csv").select(id="mote_id", x="temperature")
+        found = findings_of(tmp_path, log, time=None, kalman=LEVEL | {"drift": 0.02})
+        assert found.evidence.windows.is_off.mean() > 0.5
+    else:
+        log = pl.DataFrame({"x": [passengers for _, passengers in AirlinePassengers()]})
+        found = findings_of(tmp_path, log, key=None, time=None, kalman=LEVEL | {"drift": 33})
+        assert "repeat every 12 rows" in " ".join(found.verdict.findings)
+    assert found.verdict.findings
 
 
 def test_a_long_series_keeps_its_outliers_and_its_gap(tmp_path):
@@ -70,7 +85,7 @@ def test_a_long_series_keeps_its_outliers_and_its_gap(tmp_path):
     times[300_000:] += 50_000
     times[500] = 1e9
     log = pl.DataFrame({"t": times, "x": values})
-    found = findings_of(tmp_path, log, key=None, kalman=KNOWN | {"gate": 0.999})
+    found = findings_of(tmp_path, log, key=None, kalman=KNOWN | {"gate": 0.999, "jumps": 0})
     assert found.details[""].height < 15_000
     (axes,) = draw_series(found, "").axes
     assert marks(axes, "outlier")[:2].tolist() == [[1234, 6], [250_001, -5]]

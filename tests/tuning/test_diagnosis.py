@@ -1,19 +1,49 @@
+"""The verdict of a run: what it finds, and that its advice helps when followed."""
+
+import re
+import tomllib
+
 import numpy as np
 import polars as pl
 import pytest
 
 from tests.pipeline.jobs import TRACKING, streamest, write_job
 
-
-def summary(folder, **changes):
-    """Of a job that differs by `changes` from the one that its log was drawn from."""
-    streamest("simulate", write_job(folder), "--rows", 3000)
-    return streamest("run", write_job(folder, kalman=TRACKING | changes)).stderr
+LEVEL = {"motion": "level", "drift": 0.1, "measure": {"x": 1}}
 
 
-@pytest.mark.parametrize("changes", [{}, {"gate": 0.99}, {"drift": 0.6}])
-def test_a_model_that_is_about_right_gets_no_advice(tmp_path, changes):
-    assert "mean NIS" in summary(tmp_path, **changes).splitlines()[-1]
+def verdict(folder, **job):
+    """The lines of the closing summary from the headline on."""
+    lines = streamest("run", write_job(folder, **job), "--restart").stderr.splitlines()
+    return lines[next(n for n, line in enumerate(lines) if "intervals cover" in line) :]
+
+
+def figures(lines):
+    """The first reading's error against the last value, and the coverage."""
+    error, coverage = re.search(r"value's: ([\d.]*\d).* cover ([\d.]+)%", lines[0]).groups()
+    return float(error), float(coverage)
+
+
+def followed(table, lines):
+    return table | tomllib.loads("\n".join(re.findall(r"`(\w+ = [^`]+)`", lines[-1])))
+
+
+@pytest.mark.parametrize("changes", [{}, {"gate": 0.99}, {"drift": 0.6}, {"interval": 0.8}])
+def test_a_model_that_is_about_right_gets_only_its_figures(tmp_path, changes):
+    streamest("simulate", write_job(tmp_path), "--rows", 3000)
+    assert len(verdict(tmp_path, kalman=TRACKING | changes)) == 1
+
+
+def test_the_figures_are_those_of_the_output(tmp_path):
+    streamest("simulate", write_job(tmp_path, kalman=LEVEL, key=None), "--rows", 3000)
+    found = figures(verdict(tmp_path, kalman=LEVEL | {"interval": 0.9}, key=None))
+    x, out = pl.read_csv(tmp_path / "in.csv")["x"], pl.read_csv(tmp_path / "out.csv")
+    assert found[0] == pytest.approx(
+        (x - out["x_pred"]).abs().mean() / x.diff().abs().mean(), abs=0.005
+    )
+    assert found[1] == pytest.approx(
+        100 * ((out["x_low"] <= x) & (x <= out["x_high"])).mean(), abs=0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -22,14 +52,57 @@ def test_a_model_that_is_about_right_gets_no_advice(tmp_path, changes):
         ({"drift": 0.05}, "lags behind 'x', 'y'"),
         ({"drift": 50}, "chases the noise of 'x', 'y'"),
         ({"drift": 0.25, "measure": {"x": 1.5, "y": 1.5}}, "too sure of itself: its errors are 2 "),
-        ({"drift": 5, "measure": {"x": 30, "y": 30}}, "too unsure of itself: its errors are 0.099"),
-        ({"measure": {"x": 1, "y": 1}, "gate": 0.999}, "The gate set aside"),
+        ({"drift": 5, "measure": {"x": 30, "y": 30}}, "too unsure of itself: its errors are 0.1"),
+        ({"measure": {"x": 1, "y": 1}, "gate": 0.999}, "too sure of itself"),
     ],
 )
-def test_a_mistuned_model_is_told_so(tmp_path, changes, finding):
-    told = summary(tmp_path, **changes)
-    assert finding in told
-    assert "streamest fit" in told
+def test_a_mistuned_model_is_told_so_and_the_advice_mends_it(tmp_path, changes, finding):
+    streamest("simulate", write_job(tmp_path), "--rows", 10_000, "--keys", 3)
+    before = verdict(tmp_path, kalman=TRACKING | changes)
+    assert finding in " ".join(before)
+    after = verdict(tmp_path, kalman=followed(TRACKING | changes, before))
+    assert len(after) == 1
+    assert figures(after)[0] <= figures(before)[0] + 0.01
+    assert figures(after)[1] == pytest.approx(95, abs=1)
+
+
+def test_a_gate_that_erases_real_loads_is_told_to_follow_them(tmp_path):
+    x = np.tile(np.r_[np.zeros(26), np.full(4, 2000)], 50) + np.random.default_rng(0).normal(
+        size=1500
+    )
+    pl.DataFrame({"x": x}).write_csv(tmp_path / "in.csv")
+    table = LEVEL | {"gate": 0.999}
+    before = verdict(tmp_path, kalman=table | {"jumps": 0}, key=None, time=None)
+    assert "The gate set aside 13%" in " ".join(before)
+    assert before[-1].startswith("Remove `jumps = 0`")
+    assert (
+        figures(verdict(tmp_path, kalman=table, key=None, time=None))[0] < 0.6 * figures(before)[0]
+    )
+
+
+def test_keys_that_are_off_in_opposite_ways_are_named(tmp_path):
+    random = np.random.default_rng(0)
+    scales = np.repeat([1, 1, 1, 1, 1.35, 0.4], 2000)
+    x = scales * (
+        random.normal(0, 0.1, (6, 2000)).cumsum(axis=1).ravel() + random.normal(size=12_000)
+    )
+    pl.DataFrame({"id": np.repeat(list("abcdef"), 2000), "x": x}).write_csv(tmp_path / "in.csv")
+    before = verdict(tmp_path, kalman=LEVEL, time=None)
+    assert "for 2 of 6 keys: 'e', 'f'" in " ".join(before)
+    assert len(verdict(tmp_path, kalman=followed(LEVEL, before), time=None)) == 1
+
+
+@pytest.mark.parametrize("period", [12, 48, 288])
+def test_a_cycle_is_found_at_any_lag(tmp_path, period):
+    rows, random = 12 * period, np.random.default_rng(period)
+    x = 20 * np.sin(2 * np.pi * np.arange(rows) / period) ** 3 + random.normal(size=rows)
+    pl.DataFrame({"t": 300 * np.arange(rows), "x": x}).write_csv(tmp_path / "in.csv")
+    table = LEVEL | {"drift": 0.02}
+    before = verdict(tmp_path, kalman=table, key=None)
+    (advised,) = followed(table, before)["seasons"]
+    assert advised == pytest.approx(300 * period, rel=0.02)
+    seasons = [{"period": advised, "harmonics": 3, "drift": 1e-3}]
+    assert figures(verdict(tmp_path, kalman=table | {"seasons": seasons}, key=None))[0] < 0.9
 
 
 @pytest.mark.parametrize(("forgetting", "advised"), [(1.0, True), (0.9, False)])
@@ -37,16 +110,12 @@ def test_coefficients_that_drift(tmp_path, forgetting, advised):
     x, noise = np.random.default_rng(0).normal(size=(2, 2000))
     pl.DataFrame({"x": x, "y": x + np.arange(2000) / 200 + noise}).write_csv(tmp_path / "in.csv")
     rls = {"target": "y", "features": ["x"], "forgetting": forgetting}
-    job = write_job(tmp_path, kalman=None, rls=rls, time=None, key=None)
-    assert ("pick the forgetting" in streamest("run", job).stderr) == advised
+    told = verdict(tmp_path, kalman=None, rls=rls, time=None, key=None)
+    assert ("pick the forgetting" in told[-1]) == advised
 
 
 def test_an_angle_that_goes_round_and_round_is_no_lag(tmp_path):
-    wheel = {
-        "motion": "constant_velocity",
-        "drift": 1,
-        "measure": {"a": {"std": 2, "angle": "deg"}},
-    }
-    job = write_job(tmp_path, kalman=wheel)
-    streamest("simulate", job, "--rows", 3000)
-    assert "mean NIS" in streamest("run", job).stderr.splitlines()[-1]
+    measure = {"a": {"std": 2, "angle": "deg"}}
+    wheel = {"motion": "constant_velocity", "drift": 1, "measure": measure}
+    streamest("simulate", write_job(tmp_path, kalman=wheel), "--rows", 3000)
+    assert len(verdict(tmp_path, kalman=wheel)) == 1

@@ -116,7 +116,8 @@ class Tally:
             lines.append(f"First reject: {self.first_reject}")
         if self.first_reject and self.rejects_place:
             lines.append(f"All rejects are in {self.rejects_place}")
-        return lines + (self.diagnosis.advice() if self.diagnosis else [])
+        verdict = self.diagnosis and self.diagnosis.verdict()
+        return lines + (verdict.lines() if verdict else [])
 
 
 def counted(count: int, noun: str) -> str:
