@@ -80,6 +80,11 @@ def run():
     messages = feed(500, 50_000).to_dicts()
     contenders = {"ours": lambda: with_bank(messages), "filterpy": lambda: with_filterpy(messages)}
     compare("Bank.learn_one, 500 keys", contenders, len(messages), 8, repeats=3, tolerance=1e-4)
+    many, bank = feed(100_000, 100_000), Bank(JOB)
+    bank.filter(many)
+    messages = many.to_dicts()
+    [seconds] = best_times({"ours": lambda: [bank.learn_one(it) for it in messages]}, 3).values()
+    report("Bank.learn_one, 100,000 keys", seconds / len(messages) * 1e6, "µs")
     with tempfile.TemporaryDirectory() as folder:
         for keys in 100, 100_000:
             watched(Path(folder), keys)

@@ -36,7 +36,8 @@ def with_ticks(
     rows: OutputRows, batch: Batch, noticed: Noticed | None, request: Request, typed: bool
 ) -> OutputRows:
     """`rows` are those of `batch`. Each tick goes before the row at which it fell due."""
-    rows = replace(rows, table=rows.table.cast({"status": _STATUS}))
+    statuses = rows.table["status"].to_physical().cat.to(_STATUS)
+    rows = replace(rows, table=rows.table.with_columns(statuses))
     if noticed is None or noticed.ticks.is_empty():
         return rows
     ticks = _as_batch(noticed.ticks, batch, request)

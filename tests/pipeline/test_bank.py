@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from streamest import Bank, estimate
+from streamest import Bank, UserError, estimate
 from tests.pipeline.jobs import TRACKING, readings, streamest, write_job
 
 JOB = {"key": "id", "time": "t", "kalman": TRACKING}
@@ -115,3 +115,35 @@ def test_keys_that_come_and_go_do_not_fill_the_memory():
         row = bank.learn_one({"id": t // 2, "t": t, "x": float(t)})
         assert row["x"] == t - 0.5 * (t % 2)
     assert len(bank) < 100
+
+
+def test_a_state_that_is_set_is_the_prior_of_its_keys_first_row(tmp_path):
+    job = MEAN | {"time": "t", "expire": 50}
+    bank = Bank(job)
+    bank.set_state("late", {"x": 10}, [3])
+    with pytest.raises(UserError):
+        bank.set_state("late", {"z": 1}, [1])
+    bank = pickle.loads(pickle.dumps(bank))
+    bank.filter(readings(300))
+    assert bank["late"] == {"t": None, "x": 10, "x_std": pytest.approx(3**0.5)}
+    bank.save(tmp_path / "states")
+    assert bank.learn_one({"id": "late", "t": 300, "x": 2})["x"] == pytest.approx(4)
+
+    (tmp_path / "in.csv").write_text("id,t,x\ns1,310,1\nlate,311,2\n")
+    watched = write_job(tmp_path, every=5, **job)
+    streamest("run", watched, "--load", tmp_path / "states")
+    assert pl.read_csv(tmp_path / "out.csv").filter(id="late")["x"].to_list() == pytest.approx([4])
+
+
+def test_a_position_can_be_set():
+    gps = {"gps": {"lat": "lat", "lon": "lon", "std": 3.0}}
+    bank = Bank({"key": "id", "kalman": {"motion": "level", "drift": 0, "measure": gps}})
+    bank.set_state("van", {"lat": 48.0, "lon": 2.0}, [9, 9])
+    row = bank.learn_one({"id": "van", "lat": 48.0002, "lon": 2.0})
+    assert (row["lat"], row["lon"]) == pytest.approx((48.0001, 2.0), abs=1e-8)
+
+
+def test_keys_beyond_those_that_are_kept_at_hand_give_the_same_rows(monkeypatch):
+    monkeypatch.setattr("streamest.pipeline.run.messages._MOST_KEPT_SLOTS", 3)
+    rows = list(map(Bank(JOB).learn_one, ROWS.to_dicts()))
+    assert rows == estimate(ROWS, JOB).fill_nan(None).to_dicts()

@@ -45,6 +45,17 @@ def test_a_retuned_job_goes_on_from_its_states(tmp_path):
     assert "No new rows" in streamest("run", job).stderr
 
 
+def test_states_are_carried_by_name(job, tmp_path):
+    streamest("run", job)
+    before = state_of(job)
+    edited = TRACKING | {"motion": "constant_acceleration", "measure": {"x": 3.0}}
+    said = streamest("run", write_job(tmp_path, kalman=edited), "--keep-state").stderr
+    assert "Carried: x, x_rate. New, and unknown at first: x_accel. Dropped: y, y_rate." in said
+    same = ["id", "t", "x", "x_rate", "x_std", "x_rate_std", "cov_x_x_rate"]
+    assert_frame_equal(state_of(job)[same], before[same])
+    assert state_of(job)["x_accel"].count() == 0
+
+
 def test_a_regression_is_retuned(tmp_path):
     ROWS.write_csv(tmp_path / "in.csv")
     rls = {"target": "x", "features": ["t"]}

@@ -131,6 +131,16 @@ class StateBank:
         self._states.changed[slots], self._live = 1, None
         return len(slots)
 
+    def edit(self, key: str, change: Callable[[np.ndarray], None]) -> None:
+        """Let `change` write a key's state, which is all zeros if the key is new."""
+        slot = self.slot_of(key)
+        state = self._states.array[slot]
+        is_new = not state[ROWS]
+        change(state[: self.model.width])
+        if self.expire and is_new:  # it has not been idle, since its first row is yet to come
+            state[self._expiry.at + expiry.HEARD_AT] = np.inf
+        self._states.changed[slot], self._live = 1, None
+
     def current(self, detail: str | None = None, keys: pl.Series | None = None) -> pl.DataFrame:
         """The `key`, `time` and estimate of each key. A timestamp is given in epoch seconds."""
         slots = np.flatnonzero(self._alive()) if keys is None else self._known_slots(keys)
@@ -199,6 +209,13 @@ class StateBank:
             self._prepare_expiry(0)
         return slot
 
+    def find_slot(self, key: str) -> int:
+        """The same for a key that has had a place made. Any other is a `KeyError`."""
+        slot: int = self._numbering[key]  # type: ignore[assignment]
+        if slot >= self._used:
+            raise KeyError(key)
+        return slot
+
     def one_by_one(self, out: np.ndarray) -> tuple[np.ndarray, Callable[[int], int]]:
         """The registers, and `drivers.filter_one` for a slot, which reports in `out`.
 
@@ -215,12 +232,11 @@ class StateBank:
 
     def _known_slots(self, keys: pl.Series) -> np.ndarray:
         """The places of those keys that have a state. It makes none."""
-        numbers = self._names.dtype.categories  # type: ignore[attr-defined]
         slots = []
         for key in keys:
             with contextlib.suppress(KeyError):
-                slots.append(numbers[key])
-        known = np.array([slot for slot in slots if slot < self._used], np.int64)
+                slots.append(self.find_slot(key))
+        known = np.array(slots, np.int64)
         return np.asarray(known[self._states.array[known, ROWS] != 0])
 
     def _prepare_expiry(self, rows: int) -> None:
@@ -259,7 +275,8 @@ class StateBank:
 
     def _clear(self) -> None:
         # polars numbers the keys, and remembers them for as long as a series of this type lives.
-        self._names = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+        self._numbering = pl.Categories.random()
+        self._names = pl.Series(dtype=pl.Categorical(self._numbering))
         self._states.clear()
         self.generation += 1
         if self.watcher:

@@ -180,7 +180,8 @@ class Watcher:
         """Keys from a job that had no ticks start to wait now."""
         array, feed = self._states.array, self._feed
         own = array[:, self._states.schema["ticks"]]
-        slots = np.flatnonzero((array[:, ROWS] != 0) & (own[:, ticks.ORDER] == 0))
+        has_had_a_row = (array[:, ROWS] != 0) & np.isfinite(array[:, TIME])
+        slots = np.flatnonzero(has_had_a_row & (own[:, ticks.ORDER] == 0))
         if len(slots) and not feed[ticks.HEARD_KEYS]:
             feed[ticks.NOW] = np.median(array[slots, TIME])
         slots = slots[self._namer(slots).arg_sort().to_numpy()]

@@ -257,7 +257,7 @@ def enqueue_all(plan: TickPlan) -> int:
     """Fill an empty heap from the states."""
     for slot in range(plan.batch.keys):
         state = plan.batch.states + slot * plan.batch.stride
-        if state[ROWS] and not state[plan.at + IS_SILENT]:
+        if state[ROWS] and finite(state[TIME]) and not state[plan.at + IS_SILENT]:
             _enqueue(plan, slot, state + plan.at)
     return 0
 

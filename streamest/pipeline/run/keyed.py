@@ -10,6 +10,7 @@ import polars as pl
 from streamest.errors import UserError, suggestion
 from streamest.estimators.core.bank import Snapshot
 from streamest.estimators.core.frames import column_names
+from streamest.models.kalman.model import KalmanModel
 from streamest.pipeline.job.job import Job, load_job
 from streamest.pipeline.rows import key_table
 from streamest.pipeline.run.banks import keys_per_piece
@@ -110,6 +111,30 @@ class Bank:
         row = table.drop("key").fill_nan(None).row(0, named=True)
         time = row.pop("time")
         return {" ".join(self._job.time_columns): time} | row if self._job.time_columns else row
+
+    def set_state(self, key: object, state: Mapping[str, float], covariance: Any) -> None:
+        """Replace a key's estimate, in a job with a Kalman filter.
+
+        Parameters
+        ----------
+        key
+            It may be new. Its estimate then holds for the time of its first row.
+        state
+            The states by name. One that is left out is unknown. A position is in degrees.
+        covariance
+            A matrix in the order of `state`, or the variances as a list or by name. That of a
+            position is in square metres.
+        """
+        model = self._prepared.model
+        if not isinstance(model, KalmanModel):
+            raise UserError("set_state is for a job with a Kalman filter.")
+        try:
+            self._bank.edit(
+                _as_series(key)[0], lambda row: model.with_state(row, state, covariance)
+            )
+        finally:
+            self._messages.rebind()
+        self._has_columns = True
 
     def forget(self, key: object) -> None:
         """Drop a key's state, if it has one, so that its next row starts afresh."""

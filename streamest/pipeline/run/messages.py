@@ -28,6 +28,7 @@ from streamest_connectors.parsing.messages import find, object_cells
 Message = Mapping[str, Any]
 Row = dict[str, Any]
 
+_MOST_KEPT_SLOTS = 10_000
 _ABSENT = find({}, "")
 _PLAIN = frozenset([float, int])
 _ISO = re.compile(r"2[01]\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
@@ -60,6 +61,34 @@ class _Unplaced:
         return Reject({}, reason, "")
 
 
+class _Slots(dict[Any, int]):
+    """Each key's slot, by the key as messages write it.
+
+    Only so many are kept here, since each takes half the memory of a small state again.
+    """
+
+    def __init__(self, bank: StateBank) -> None:
+        self._find_slot = bank.find_slot
+        self.is_open = False  # until a message has shown that the job's settings fit
+
+    def __missing__(self, written: Any) -> int:
+        if not self.is_open:
+            raise KeyError(written)
+        slot = self._find_slot(written if type(written) is str else _key_text(written))
+        if len(self) < _MOST_KEPT_SLOTS:
+            self[written] = slot
+        return slot
+
+
+def _key_text(written: Any) -> str:
+    """Raises `ValueError` for a key that is not plainly text and integers."""
+    parts = written if type(written) is tuple else (written,)
+    texts = [str(part).strip() for part in parts if type(part) in (str, int)]
+    if not all(texts) or len(texts) < len(parts):
+        raise ValueError
+    return joined_key(texts) if len(texts) > 1 else "".join(texts)
+
+
 class MessageFilter:
     def __init__(self, prepared: PreparedJob, bank: StateBank, converter: Converter) -> None:
         self._prepared, self._bank, self._converter = prepared, bank, converter
@@ -69,9 +98,8 @@ class MessageFilter:
         self._pack = struct.Struct(f"{COLUMNS + len(self._request.numbers)}d").pack_into
         self._markers = frozenset(filter(math.isfinite, map(_as_float, prepared.job.missing)))
         self._read_time = _time_reader(self._request.time)
-        self._slots: dict[Any, int] = {}  # by a key as messages write it
+        self._slots = _Slots(bank)
         self._generation = bank.generation
-        self._trusts_plain = False  # once a message has shown that the job's settings fit
         self._scope: dict[str, Any] = {}
         self.rebind()
         self.apply = self._compiled()
@@ -154,8 +182,12 @@ class MessageFilter:
             arrays = (*given.times, *given.columns.values())
             self._pack(self._row.data, 0, *(0.0 if it is None else it[0] for it in arrays))
             key = "" if batch.keys is None else batch.keys[0]
-            self._trusts_plain = not self._request.degrees
-        slot = self._slot_of(key, message)
+            self._slots.is_open = not self._request.degrees
+        try:
+            slot = self._bank.find_slot(key)
+        except KeyError:
+            slot = self._bank.slot_of(key)
+            self._drop_moved_slots()
         while (status := self._step(slot)) < 0:
             self.rebind()
         if status >= NO_INPUT:
@@ -168,30 +200,16 @@ class MessageFilter:
     def _plainly(self, message: Message) -> tuple[str, list[Any]]:
         """The key and the registers. Raises one of `_NOT_PLAIN` unless they are beyond doubt."""
         request = self._request
-        parts = [_find(message, name) for name in request.key_columns]
-        texts = [str(part).strip() for part in parts if type(part) in (str, int)]
+        key = _key_text(tuple(_find(message, name) for name in request.key_columns))
         numbers = [_find(message, name) for name in request.numbers]
-        is_plain = self._trusts_plain and all(texts) and len(texts) == len(parts)
-        if not is_plain or not self._markers.isdisjoint(numbers):
+        if not self._slots.is_open or not self._markers.isdisjoint(numbers):
             raise ValueError
         time = self._read_time(_find(message, request.time_columns[0])) if request.time else (0, 0)
         cells = [
             (0.0 if name in request.sparse else math.nan) if value is None else value
             for name, value in zip(request.numbers, numbers, strict=True)
         ]
-        return joined_key(texts) if len(texts) > 1 else "".join(texts), [*time, *cells]
-
-    def _slot_of(self, key: str, message: Message) -> int:
-        parts = tuple(_find(message, name) for name in self._request.key_columns)
-        written = parts[0] if len(parts) == 1 else parts
-        is_plain = self._trusts_plain and all(type(part) in (str, int) for part in parts)
-        if is_plain and written in self._slots:
-            return self._slots[written]
-        slot = self._bank.slot_of(key)
-        self._drop_moved_slots()
-        if is_plain:
-            self._slots[written] = slot
-        return slot
+        return key, [*time, *cells]
 
     def _copies(self, message: Message) -> list[Any]:
         return [_find(message, name) for name in self._copied]

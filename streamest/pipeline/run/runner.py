@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.5
 # A batch's output is held in memory, so the more columns it has, the smaller the batch.
 _USUAL_COLUMNS = 20
-_ROWS_WITH_TICKS = 8  # of output, that are allowed for each row of input
+_ROWS_WITH_TICKS = 4  # of output, that are allowed for each row of input
 _MOST_ROWS_PER_POLL = 50_000
 _MOST_BYTES_PER_BLOCK = BLOCK_BYTES
 
