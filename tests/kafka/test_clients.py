@@ -54,7 +54,7 @@ def bare(cluster, tmp_path):
 def transaction(client, topic, value=b"v", seconds=30):
     with contextlib.closing(client.writer(topic, seconds, 16_384)) as writer:
         writer.begin()
-        writer.send(topic, [(0, None, b"k", value, None)])
+        writer.send(topic, [(0, 0, b"k", value, None)])
         writer.flush()
         yield writer
 

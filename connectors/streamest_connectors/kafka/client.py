@@ -32,8 +32,10 @@ Headers = list[tuple[str, bytes | None]] | None
 
 # Plain tuples are the cheapest thing to make for each message.
 Message = tuple[int, int, bytes | None, bytes | None, Headers]  # offset, timestamp, key, value
-Outgoing = tuple[int, int | None, bytes | None, bytes | None, Headers]  # partition, and so on
+Outgoing = tuple[int, int, bytes | None, bytes | None, Headers]  # partition, and so on
 Record = tuple[int, bytes | None, bytes | None]  # of a state topic: partition, key and value
+
+NOW = 0  # as a timestamp to send
 
 _FENCED = (47, 90)
 _FORBIDDEN = (29, 30, 31, 53)

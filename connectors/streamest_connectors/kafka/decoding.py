@@ -77,12 +77,14 @@ class PartitionDecoder:
         heirs = self._keys.heirs
         position = batch.position | {"heirs": heirs and dict(heirs)}
         if self._guard and batch.keys is not None:
-            of_rows = key_texts.gather(message_of_rows(batch)).to_list()
-            strays = self._guard.strays(self._number, batch.keys.to_list(), of_rows)
+            if not _has_a_row_for_each(batch, messages):
+                key_texts = [key_texts[index] for index in message_of_rows(batch).tolist()]
+            strays = self._guard.strays(self._number, batch.keys.to_list(), key_texts)
             batch = without_rows(batch, strays)
             position["key_trust"] = self._guard.trust.get(self._number, 0)
-        rows = message_of_rows(batch)
-        return Part(self._number, replace(batch, position=position), metadata[rows])
+        if not _has_a_row_for_each(batch, messages):
+            metadata = metadata[message_of_rows(batch)]
+        return Part(self._number, replace(batch, position=position), metadata)
 
     def times(self, partition: Partition, messages: Sequence[Message]) -> np.ndarray:
         """The time of each message's first row. One that has none is due at once, as a reject."""
@@ -95,11 +97,10 @@ class PartitionDecoder:
 
     def _decode(
         self, decoder: MessageDecoder, partitions: Sequence[Partition], messages: Sequence[Message]
-    ) -> tuple[Batch, pl.DataFrame, pl.Series]:
+    ) -> tuple[Batch, pl.DataFrame, list[str | None]]:
         """The batch, and for each message its metadata and the text of its key."""
         stamps, keys, values, headers = (_field(messages, place) for place in range(1, 5))
         timestamps = pl.Series("timestamp", stamps, pl.Int64)
-        timestamps = timestamps.set(timestamps < 0, None)
         metadata = pl.DataFrame([pl.Series("key", keys, pl.Binary), timestamps])
         refused = _too_large("key", keys, MAX_KEY_BYTES)
         refused |= _too_large("value", values, self._most_bytes)
@@ -107,20 +108,20 @@ class PartitionDecoder:
             packed = list(map(_pack_headers, headers))
             metadata = metadata.with_columns(pl.Series("headers", packed, pl.Binary))
             refused |= _too_large("list of headers", packed, MAX_HEADER_BYTES)
-        extra = self._key_columns(keys, refused)
+        key_texts, extra = self._read_keys(keys, refused)
         for name in {MESSAGE_TIMESTAMP, ARRIVAL_TIME}.intersection(self._names):
-            extra[name] = timestamps.cast(pl.Datetime("ms", "UTC"))
+            extra[name] = timestamps.set(timestamps < 0, None).cast(pl.Datetime("ms", "UTC"))
         for row in refused:
             values[row] = None
         batch = decoder.decode(values, extra, _KafkaOrigin(partitions, messages, refused))
-        return batch, metadata, extra.get(MESSAGE_KEY, pl.Series())
+        return batch, metadata, key_texts
 
-    def _key_columns(
+    def _read_keys(
         self, keys: list[bytes | None], refused: dict[int, str]
-    ) -> dict[str, pl.Series]:
-        """Messages whose key is unusable are added to `refused`."""
+    ) -> tuple[list[str | None], dict[str, pl.Series]]:
+        """Each key's text, and the columns made of them. Unusable keys are added to `refused`."""
         if not (self._guard or self._key_fields or MESSAGE_KEY in self._names):
-            return {}
+            return [], {}
         if self._guard and None in keys:
             refused |= {row: NO_MESSAGE_KEY for row, key in enumerate(keys) if key is None}
         values, faults = self._keys.decode(
@@ -128,9 +129,15 @@ class PartitionDecoder:
         )
         if faults:
             refused |= {row: faults[key] for row, key in enumerate(keys) if key in faults}
-        texts = pl.Series(list(map(self._keys.texts(values).get, keys)), dtype=pl.String)
-        fields = {name: key_field(name, keys, values) for name in self._key_fields}
-        return fields | {MESSAGE_KEY: texts}
+        texts = list(map(self._keys.texts(values).get, keys))
+        columns = {name: key_field(name, keys, values) for name in self._key_fields}
+        if MESSAGE_KEY in self._names:
+            columns[MESSAGE_KEY] = pl.Series(texts, dtype=pl.String)
+        return texts, columns
+
+
+def _has_a_row_for_each(batch: Batch, messages: Sequence[Message]) -> bool:
+    return np.array_equal(message_of_rows(batch), np.arange(len(messages)))
 
 
 def _field(messages: Sequence[Message], place: int) -> list[Any]:

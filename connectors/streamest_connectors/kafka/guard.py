@@ -1,7 +1,7 @@
 """Keeps each key's readings on one partition, since two partitions would mean two filters."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from streamest_connectors.errors import UserError
@@ -49,48 +49,54 @@ class KeyGuard:
             self._places[key] = _Place(partition, None, count)
 
     def strays(
-        self, partition: int, keys: list[str], message_keys: Sequence[str | None]
+        self, partition: int, keys: list[str], message_keys: list[str | None]
     ) -> dict[int, str]:
         """Why each stray is one, by its row."""
         if len(self._places) > _MOST_KEYS:  # keys that come and go must not fill the memory
             self._places.clear()
-        strays, conflicts = {}, 0
+        conflicts: list[str] = []
+        strays = {}
         if not self._all_in_place(partition, keys, message_keys):
             for row, (key, message_key) in enumerate(zip(keys, message_keys, strict=True)):
-                reason = self._against_trust(partition, key, message_key)
-                if reason is None:
+                conflict, is_stray = self._against_trust(partition, key, message_key), True
+                if conflict is None:
                     conflict, is_stray = self._against_place(partition, key, message_key)
-                    reason = conflict if is_stray else None
-                else:
-                    conflict = reason
                 if conflict:
-                    conflicts, example = conflicts + 1, conflict
-                if reason:
-                    strays[row] = reason
-        self._rows, self._strays = self._rows + len(keys), self._strays + conflicts
+                    conflicts.append(conflict)
+                if conflict and is_stray:
+                    strays[row] = conflict
+        self._rows, self._strays = self._rows + len(keys), self._strays + len(conflicts)
         if conflicts and self._strays >= max(_FEWEST_STRAYS, self._rows / 4):
             raise UserError(
                 f"The job's key does not follow the message key in {self._strays:,} of the last "
                 f"{self._rows:,} messages, so its readings would be split between filters. "
-                f"For example, {example}. {_REMEDY}"
+                f"For example, {conflicts[-1]}. {_REMEDY}"
             )
         if self._rows > _RECENT_ROWS:
             self._rows, self._strays = self._rows // 2, self._strays // 2
         return strays
 
     def _all_in_place(
-        self, partition: int, keys: list[str], message_keys: Sequence[str | None]
+        self, partition: int, keys: list[str], message_keys: list[str | None]
     ) -> bool:
         """The usual case, which takes no step for each row."""
         trust, are_own = self.trust.get(partition, 0), keys == message_keys
         if not are_own and trust != _OTHER_KEYS:
             return False
-        for key, message_key in Counter(zip(keys, message_keys, strict=True)):
+        named = dict(zip(keys, message_keys, strict=True))
+        if not are_own and list(map(named.get, keys)) != message_keys:
+            return False
+        unsure = []
+        for key, message_key in named.items():
             place = self._places.get(key)
-            if place is None or place.count < _SURE:
+            if place and (place.partition != partition or place.message_key != message_key):
                 return False
-            if place.partition != partition or place.message_key != message_key:
-                return False
+            if not place or place.count < _SURE:
+                unsure.append(key)
+        counts = Counter(keys if unsure else ())
+        for key in unsure:
+            place = self._places.setdefault(key, _Place(partition, named[key], 0))
+            place.count = min(_SURE, place.count + counts[key])
         if trust != _OTHER_KEYS:
             self.trust[partition] = min(_MOST_TRUST, trust + len(keys))
         return True
@@ -129,5 +135,5 @@ class KeyGuard:
         )
         if place.count <= 1 or (key == message_key and not had_own_key):
             self._places[key] = _Place(partition, message_key, 1)
-            return (conflict if place.count or place.message_key else None), False
+            return conflict, False
         return conflict, True

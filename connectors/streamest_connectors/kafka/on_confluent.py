@@ -315,10 +315,10 @@ class ConfluentWriter:
         with _translated():
             for partition, timestamp, key, value, headers in messages:
                 try:
-                    produce(topic, value, key, partition, None, None, timestamp or 0, headers)
+                    produce(topic, value, key, partition, None, None, timestamp, headers)
                 except BufferError:
                     self.flush()
-                    produce(topic, value, key, partition, None, None, timestamp or 0, headers)
+                    produce(topic, value, key, partition, None, None, timestamp, headers)
 
     def flush(self) -> None:
         with _translated():

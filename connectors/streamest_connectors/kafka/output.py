@@ -5,10 +5,11 @@ import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
 from streamest_connectors.base import Outage
-from streamest_connectors.kafka.client import Client, Headers, OffsetQuery, Outgoing, Partition
+from streamest_connectors.kafka.client import NOW, Client, Headers, OffsetQuery, Outgoing, Partition
 from streamest_connectors.kafka.decoding import unpack_headers
 from streamest_connectors.kafka.partitioners import java_hash
 from streamest_connectors.kafka.topics import (
@@ -81,16 +82,17 @@ class OutputTopic:
             numbers = itertools.repeat(source)
         else:
             numbers = [java_hash(key) % self.partitions for key in keys]
-        timestamps: Iterable[int | None] = itertools.repeat(None)
+        timestamps: Iterable[int] = itertools.repeat(NOW)
         headers: Iterable[Headers] = itertools.repeat(None)
         if metadata is not None and "timestamp" in metadata:
-            timestamps = self._accepted(metadata["timestamp"]).to_list()
+            timestamps = self._accepted(metadata["timestamp"])
         if metadata is not None and "headers" in metadata:
             headers = [unpack_headers(it) if it else None for it in metadata["headers"].to_list()]
         return zip(numbers, timestamps, keys, values, headers, strict=False)
 
-    def _accepted(self, timestamps: pl.Series) -> pl.Series:
-        """Null, which means the time of sending, where the topic would refuse the timestamp."""
-        now = time.time_ns() // 10**6
-        inside = timestamps.is_between(now - self._most_behind, now + self._most_ahead)
-        return timestamps.set(~inside.fill_null(False), None)
+    def _accepted(self, timestamps: pl.Series) -> list[int]:
+        """The time of sending stands for one that is absent, or that the topic would refuse."""
+        now, given = time.time_ns() // 10**6, timestamps.to_numpy()
+        inside = (given >= max(0, now - self._most_behind)) & (given <= now + self._most_ahead)
+        accepted: list[int] = np.where(inside, given, NOW).astype(np.int64).tolist()
+        return accepted

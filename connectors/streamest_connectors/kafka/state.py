@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from streamest_connectors.errors import UserError
-from streamest_connectors.kafka.client import Client, OffsetQuery, Outgoing, Record
+from streamest_connectors.kafka.client import NOW, Client, OffsetQuery, Outgoing, Record
 from streamest_connectors.kafka.output import batch_bytes
 from streamest_connectors.kafka.topics import (
     ensure_topic,
@@ -69,7 +69,7 @@ class StateTopic:
             if (value and len(value) > size) or (number, key) in self._pieces:
                 yield from self._in_pieces(number, key or b"", value, size)
             else:
-                yield number, None, key, value, None
+                yield number, NOW, key, value, None
 
     def _in_pieces(
         self, number: int, key: bytes, value: bytes | None, size: int
@@ -81,12 +81,12 @@ class StateTopic:
         before, digests = self._pieces.pop((number, key), []), list(map(_digest, pieces))
         for index, piece in enumerate(pieces):
             if index >= len(before) or before[index] != digests[index]:
-                yield number, None, _piece_key(key, index), piece, None
+                yield number, NOW, _piece_key(key, index), piece, None
         for index in range(len(pieces), len(before)):
-            yield number, None, _piece_key(key, index), None, None
+            yield number, NOW, _piece_key(key, index), None, None
         if pieces:
             self._pieces[number, key] = digests
-        yield number, None, key, value, None
+        yield number, NOW, key, value, None
 
     def read(
         self,
