@@ -104,9 +104,9 @@ class Rig:
             rows, rejects = ([message.value() for message in self.read(name)] for name in topics)
         return by_key(rows), sorted(rejects)
 
-    def await_transactions(self):
+    def await_transactions(self, *others):
         """A killed worker's transaction hides all that follows it, until the broker aborts it."""
-        topics = (self.target, f"{self.target}.rejects")
+        topics = (self.target, f"{self.target}.rejects", f"{self.group}.state", *others)
         wanted = [TopicPartition(it, n) for it in topics for n in range(self.partitions(it))]
 
         def ends(level):

@@ -22,7 +22,7 @@ def without(outcome, key):
     return {name: rows for name, rows in outcome.items() if name != key}
 
 
-@pytest.mark.parametrize("oddity", ["one", "first", "burst", "ahead"])
+@pytest.mark.parametrize("oddity", ["one", "first", "burst", "ahead", "behind"])
 def test_no_one_key_or_burst_holds_a_topic_back(quick_rig, oddity):
     rig, other, frame = quick_rig, f"{quick_rig.source}-b", readings(4000)
     first, second = (frame.filter(pl.col("t") % 2 == it) for it in (0, 1))

@@ -48,8 +48,11 @@ class OutputTopic:
             min(limit, either_way, _ANY_AGE_MS) // 10 * 9 for limit in (before, after)
         )
 
-    def has_messages(self) -> bool:
-        return self._offsets("start") != self._offsets("stable")
+    def has_messages(self, sources: Sequence[int]) -> bool:
+        """Whether there are any where those of these input partitions go."""
+        starts, ends = self._offsets("start"), self._offsets("stable")
+        numbers = sources if self._mirrors_input else range(self.partitions)
+        return any(starts[self.name, number] < ends[self.name, number] for number in numbers)
 
     def await_commits(self) -> None:
         """Readers see a transaction a moment after its commit has returned."""

@@ -67,7 +67,7 @@ class _KafkaSink(Sink):
         self.rejects_place = f"the topic {self._rejects.name}"
 
     def holds_rows(self) -> bool:
-        return self._output.has_messages()
+        return self._output.has_messages(self._claimed)
 
     def claim(self) -> Sequence[int] | None:
         # By taking the same id, a new producer settles its predecessor's transaction one way or
