@@ -103,6 +103,16 @@ def test_avros_logical_types(tmp_path, kind, value, expected):
     assert batch.numbers.rows() == [(21.375, -1234)]
 
 
+def test_decimals_as_key_and_time_beside_types_that_json_lacks(tmp_path):
+    decimal = logical("bytes", "decimal", precision=20, scale=0)
+    span = logical("fixed", "duration", size=12) | {"name": "Span"}
+    schema = record("Fix", id=decimal, t=decimal | {"scale": 2}, x="float", raw="bytes", span=span)
+    row = {"id": Decimal(2**63), "t": Decimal("1.25"), "x": float("nan"), "raw": b"\xff"}
+    payload = avro_bytes(schema, row | {"span": bytes(12)})
+    batch = MessageDecoder(REQUEST, codec=avro_codec(tmp_path, schema)).decode([payload])
+    assert (batch.keys.to_list(), batch.times.to_list()) == ([str(2**63)], [1.25])
+
+
 def test_avro_that_is_no_record(tmp_path):
     assert avro_codec(tmp_path, "double").decode([avro_bytes("double", 2.5)]).objects == [
         {"value": 2.5}

@@ -83,13 +83,16 @@ def gateway(registry, folder):
     """It hangs up on each request whose path its `drops` holds for, as in an outage."""
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(folder / "own.pem")
     authority.cert_pem.write_to_path(folder / "registry.pem")
     with ThreadingHTTPServer(("127.0.0.1", 0), _Forwarder) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.registry, server.drops, server.dropped = registry, lambda path: False, 0
         url = f"https://127.0.0.1:{server.server_port}{API}"
         server.login = {"url": url, "username": USER, "password": PASSWORD}
-        server.login["ca_file"] = "registry.pem"
+        server.login |= {"ca_file": "registry.pem", "cert_file": "own.pem"}
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield server

@@ -113,6 +113,22 @@ def test_schemas_that_refer_to_others_and_keys_with_a_schema(quick_rig, registry
     assert last["at.x"] == pytest.approx(1)
 
 
+def test_keys_in_a_frame_or_not(quick_rig, registry):
+    rig, formats = quick_rig, Formats(registry, quick_rig)
+    value = formats.avro()({"id": "", "t": 0, "x": 1, "y": 1})
+    named = formats.avro(schema="string")("pump")
+    raw = [(2**40).to_bytes(8), b"\0" + b"\x7f" * 15]
+    rig.create(rig.source)
+    rig.produce((key, value) for key in [named, *raw, frame(2**30) + b"?"])
+    output = {"path": rig.url(rig.target), "format": "avro"}  # with the input's registry
+    job(rig, registry.url, key="kafka.key", output=output)
+    assert "3 ok, 1 rejected" in rig.run()
+    assert "in its key, the registry has no schema" in rig.rejects()[0]["reason"]
+    first, context = rig.read(rig.target)[0], SerializationContext(rig.target, MessageField.VALUE)
+    assert first.key() == named
+    assert AvroDeserializer(formats.client)(first.value(), context)["kafka_key"] == "pump"
+
+
 def test_avro_out_is_read_by_confluents_deserializer(rig, registry):
     moments = pl.from_epoch(pl.col("t").cast(pl.Int64) + 1_700_000_000).dt.replace_time_zone("UTC")
     rows = readings(40).with_columns(t=moments, **{"a.b": pl.lit("kept")})

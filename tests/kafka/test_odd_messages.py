@@ -43,11 +43,59 @@ def test_no_one_key_or_burst_holds_a_topic_back(quick_rig, oddity):
     assert without(rig.outcome()[0], "odd") == rig.replay(frame)
 
 
+def run_in_pieces(rig, *pieces, **settings):
+    """The job stops and resumes after each piece. Gives its estimates, in order."""
+    rig.create(rig.source)
+    rig.job(**settings)
+    for piece in pieces:
+        rig.produce(messages(piece))
+        rig.run()
+    return rig.estimates()
+
+
+@pytest.mark.parametrize("oddity", ["wrong stamp", "sent again"])
+def test_odd_times_leave_a_keys_other_estimates_alone(quick_rig, oddity):
+    rig, frame = quick_rig, readings(120, keys=1)
+    odd = frame[59].with_columns(t=YEAR_2099) if oddity == "wrong stamp" else frame[30:55]
+    found = run_in_pieces(rig, pl.concat([frame[:60], odd]), frame[60:])
+    expected = list(map(json.loads, rig.replay(frame)["s0"]))
+    assert found[:60] + found[-60:] == expected
+    assert oddity == "wrong stamp" or {row["status"] for row in found[60:-60]} == {"late"}
+
+
+def test_a_first_time_in_milliseconds_settles_nothing(quick_rig):
+    rig, frame = quick_rig, readings(40)
+    found = run_in_pieces(
+        rig, pl.concat([frame[0].with_columns(id=pl.lit("odd"), t=1.7e12), frame])
+    )
+    assert len(found) == 41 and without(rig.outcome()[0], "odd") == rig.replay(frame)
+
+
+def test_a_clock_that_restarts_keeps_the_coefficients(quick_rig):
+    frame = readings(400, keys=1).with_columns(y=2 * pl.col("x") + pl.col("y") / 10)
+    frame = frame.with_columns(
+        t=pl.when(pl.col("t") < 300).then(pl.col("t") + 9e5).otherwise(pl.col("t") - 300)
+    )
+    model = {"target": "y", "features": ["x"]}
+    found = run_in_pieces(quick_rig, frame[:301], frame[301:], kalman=None, rls=model)
+    assert sum(row["status"] == "late" for row in found) <= 3
+    assert all(
+        abs(row["y_pred"] - y) < 2 for row, y in zip(found[303:], frame["y"][303:], strict=True)
+    )
+
+
+@pytest.mark.parametrize("offset", [7200, -7200])
+def test_one_wrong_clock_expires_no_key(quick_rig, offset):
+    rig, frame = quick_rig, readings(600, keys=4)
+    frame = frame.with_columns(t=10 * pl.col("t") + offset * (pl.col("id") == "s1").cast(int))
+    found = run_in_pieces(rig, frame[:300], frame[300:], expire=3600, kalman=MEAN)
+    assert sum(row["x_pred"] is None for row in found) == 4  # each key's first row
+
+
 @pytest.mark.parametrize(
     ("at", "key", "change"),
     [
         (0, "s1", {"t": "2025-03-14T09:00:00Z"}),
-        (0, "s1", {"t": 1_741_942_800_000}),
         (0, "s1", {"x": "1,234"}),
         (50, "s1", {"x": "1,234"}),
         (50, "s2", {}),
@@ -61,15 +109,23 @@ def test_a_message_that_cannot_be_used_is_one_reject(quick_rig, at, key, change)
     rig.create(rig.source, 2)
     rig.produce(feed)
     rig.job()
-    told = rig.run()
-    if change.get("t") != 1_741_942_800_000:  # which is a time, if a wrong one
-        assert "100 ok, 1 rejected" in told
-        assert rig.outcome()[0] == rig.replay(frame)
-        (reject,) = rig.rejects()
-        found = {(it.partition(), it.offset()): it.value() for it in rig.read(rig.source)}
-        assert found[reject["partition"], reject["offset"]] == feed[at][1].encode()
-    else:
-        assert without(rig.outcome()[0], "s1") == without(rig.replay(frame), "s1")
+    assert "100 ok, 1 rejected" in rig.run()
+    assert rig.outcome()[0] == rig.replay(frame)
+    (reject,) = rig.rejects()
+    found = {(it.partition(), it.offset()): it.value() for it in rig.read(rig.source)}
+    assert found[reject["partition"], reject["offset"]] == feed[at][1].encode()
+
+
+def test_a_row_too_large_for_the_output_is_one_reject(quick_rig):
+    rig = quick_rig
+    rows = [
+        {"id": "a", "t": t, "x": 1, "note": "n" * size} for t, size in enumerate([1, 900_000, 1])
+    ]
+    rig.create(rig.source)
+    rig.produce([("a", json.dumps(rows))])
+    rig.job(input={"path": rig.url(rig.source), "rows": "."}, keep="note")
+    assert "2 ok, 1 rejected" in rig.run()
+    assert (rig.rejects()[0]["offset"], rig.rejects()[0]["row"]) == (0, 1)
 
 
 def test_a_resumed_job_that_rejects_everything_fails(quick_rig):

@@ -23,7 +23,7 @@ from streamest_connectors.codecs.schema_registry import RegistryOptions, Schema,
 from streamest_connectors.errors import UserError
 from streamest_connectors.registry import load
 
-_LONG_BYTES = 8  # a key from Java's LongSerializer starts with a zero too
+_RAW_KEY_BYTES = (8, 16)  # a long or a UUID has no frame, but may start with a zero too
 _MOST_CACHED_KEYS = 1 << 16
 
 
@@ -118,7 +118,7 @@ class _Readers:
         except UserError:
             raise
         except ValueError:
-            if len(key) == _LONG_BYTES:
+            if len(key) in _RAW_KEY_BYTES:
                 return key
             raise
 

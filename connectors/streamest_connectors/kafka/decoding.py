@@ -29,6 +29,7 @@ from streamest_connectors.parsing.names import requested_names
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_KEY_BYTES = 4 * 1024
 MAX_HEADER_BYTES = 64 * 1024
+MAX_COPIED_BYTES = 512 * 1024  # of one row, as JSON
 SHOWN_BYTES = 10_000  # of a rejected row
 
 # These say how the input's value is encoded, which would be false of an estimate.
@@ -74,6 +75,7 @@ class PartitionDecoder:
     def decode(self, partitions: Sequence[Partition], messages: Sequence[Message]) -> Part:
         """`partitions` says where each message came from."""
         batch, metadata, key_texts = self._decode(self._decoder, partitions, messages)
+        batch = without_rows(batch, _too_much_to_copy(batch.copied))
         heirs = self._keys.heirs
         position = batch.position | {"heirs": heirs and dict(heirs)}
         if self._guard and batch.keys is not None:
@@ -120,14 +122,15 @@ class PartitionDecoder:
         self, keys: list[bytes | None], refused: dict[int, str]
     ) -> tuple[list[str | None], dict[str, pl.Series]]:
         """Each key's text, and the columns made of them. Unusable keys are added to `refused`."""
-        if not (self._guard or self._key_fields or MESSAGE_KEY in self._names):
+        has_columns = self._key_fields or MESSAGE_KEY in self._names
+        if not (self._guard or has_columns):
             return [], {}
         if self._guard and None in keys:
             refused |= {row: NO_MESSAGE_KEY for row, key in enumerate(keys) if key is None}
         values, faults = self._keys.decode(
             [key for row, key in enumerate(keys) if row not in refused] if refused else keys
         )
-        if faults:
+        if faults and has_columns:
             refused |= {row: faults[key] for row, key in enumerate(keys) if key in faults}
         texts = list(map(self._keys.texts(values).get, keys))
         columns = {name: key_field(name, keys, values) for name in self._key_fields}
@@ -149,6 +152,21 @@ def _too_large(what: str, items: Sequence[bytes | None], limit: int) -> dict[int
         return {}
     reason = f"its {what} is over the limit of {limit:,} bytes"
     return {row: reason for row, item in enumerate(items) if item and len(item) > limit}
+
+
+def _too_much_to_copy(copied: pl.DataFrame) -> dict[int, str]:
+    """A row whose estimate would not fit in a message would stop the job for good."""
+    most_in_escapes = 6  # bytes that JSON may need for one
+    texts = [column for column in copied.get_columns() if column.dtype == pl.String]
+    if most_in_escapes * sum(column.estimated_size() for column in texts) <= MAX_COPIED_BYTES:
+        return {}
+    sizes = np.sum([column.str.len_bytes().fill_null(0).to_numpy() for column in texts], axis=0)
+    reason = f"the columns that the output repeats are over the limit of {MAX_COPIED_BYTES:,} bytes"
+    return {
+        row: reason
+        for row in np.flatnonzero(most_in_escapes * sizes > MAX_COPIED_BYTES).tolist()
+        if len(copied[row].write_ndjson().encode()) > MAX_COPIED_BYTES
+    }
 
 
 def _pack_headers(headers: Headers) -> bytes | None:

@@ -51,7 +51,7 @@ class MessageKeys:
             except UserError:  # a fault of the job, such as a refused login
                 raise
             except ValueError as error:
-                faults[key] = f"in its key, {error}"
+                values[key], faults[key] = key, f"in its key, {error}"
         return values, faults
 
     def texts(self, values: Mapping[bytes, Any]) -> dict[bytes | None, str | None]:

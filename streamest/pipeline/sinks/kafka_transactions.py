@@ -220,12 +220,13 @@ class SoleSink(_KafkaSink):
     """For a file as input. The position is stored with the state, and since every process of the
     job has the same transactional id, a new one shuts out the old."""
 
-    # Marks the message for a last line without its line end, which the next run reads again.
+    # The next run reads a last line without its line end again. This record holds the digest of
+    # each message that was sent for it: any ticks that it brought on, and its own.
     _UNFINISHED = b"unfinished"
 
     def __init__(self, output: TopicSettings, request: SinkRequest) -> None:
         super().__init__(output, request, output.group, max(60, output.connection.timeout))
-        self._unfinished: bytes | None = None
+        self._unfinished = b""
         if request.restart:
             super().claim()
             self._drop_writer()
@@ -242,39 +243,37 @@ class SoleSink(_KafkaSink):
 
     def stored(self) -> Iterator[Stored]:
         for number, records in self._state.read(self._claimed):
-            self._unfinished = records.get(self._UNFINISHED)
+            self._unfinished = records.get(self._UNFINISHED, b"")
             if stored := from_records(number, records, self._state.place):
                 yield stored
 
     def _send(self, rows: OutputRows, estimates: list[bytes], rejects: list[bytes]) -> None:
-        if rows.provisional:  # the ticks before it come again too
-            estimates = estimates[int((rows.table["status"] == "tick").sum()) :]
         if not estimates and not rejects:
             return
-        mark = _digest((estimates or rejects)[-1]) if rows.provisional else None
-        if sent := self._unfinished:
-            ticks = 0 if rows.provisional else _leading_ticks(rows)
-            if ticks < len(estimates) and _digest(estimates[ticks]) == sent:
-                head = Records(rows.table[:ticks], None if rows.keys is None else rows.keys[:ticks])
-                self._send_to(self._output, head, estimates[:ticks], rows.partition)
-                estimates = estimates[ticks + 1 :]
-            elif rejects and _digest(rejects[0]) == sent:
-                rejects = rejects[1:]
-            else:
-                log.warning("The input's last line has grown. A second message follows its first.")
+        before = self._unfinished
+        marks = b"".join(map(_digest, estimates + rejects)) if rows.provisional else b""
+        estimates, rejects = self._unsent(estimates), self._unsent(rejects)
+        if self._unfinished and (estimates or rejects):
+            log.warning("The input's last line has grown. A second message follows its first.")
+            self._unfinished = b""
         super()._send(rows, estimates, rejects)
-        if mark != sent:
-            self._send_state([(0, self._UNFINISHED, mark)])
-            self._unfinished = mark
+        self._unfinished = marks or self._unfinished
+        if self._unfinished != before:
+            self._send_state([(0, self._UNFINISHED, self._unfinished or None)])
+
+    def _unsent(self, messages: list[bytes]) -> list[bytes]:
+        """Without those at the start that an earlier run sent, whose marks are then used up."""
+        count = end = 0
+        for message in messages if self._unfinished else ():
+            if not self._unfinished.startswith(digest := _digest(message), end):
+                break
+            count, end = count + 1, end + len(digest)
+        self._unfinished = self._unfinished[end:]
+        return messages[count:]
 
     def finish(self) -> None:
         if self._in_transaction:
             commit(self, Checkpoint({}))
-
-
-def _leading_ticks(rows: OutputRows) -> int:
-    is_reading = rows.table["status"] != "tick"
-    return int(is_reading.arg_max() or 0) if is_reading.any() else len(is_reading)
 
 
 def _digest(message: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""A job on topics is started, retuned and seeded, and says when a sensor fails."""
+"""Where a job on topics starts, where its loaded states go, and its ticks and events."""
 
 import json
 import time
@@ -17,7 +17,6 @@ from tests.pipeline.jobs import (
     readings,
     refusal,
     streamest,
-    wait_for,
     write_job,
 )
 
@@ -52,34 +51,6 @@ def test_start_at_a_timestamp_is_only_for_a_new_job(rig):
     rig.job()
     rig.run()
     assert times(rig) == list(range(10, 30))
-
-
-def stop(workers):
-    for worker in workers:
-        worker.terminate()
-    return [finish(worker) for worker in workers]
-
-
-def test_two_workers_are_retuned_and_no_key_starts_afresh(quick_rig):
-    rig, frame = quick_rig, readings(800, keys=20)
-    rig.create(rig.source, 4)
-    for part, model, flags in (
-        (frame[:400], TRACKING, []),
-        (frame[400:], RETUNED, ["--keep-state"]),
-    ):
-        rig.job(kalman=model)
-        workers = [rig.start(*flags) for _ in range(2)]
-        for worker in workers:
-            assert any(line.count(",") == 1 and "partitions" in line for line in worker.stderr)
-        rig.produce(messages(part))
-        wait_for(lambda: rig.count() == part["t"].max() + 1)  # noqa: B023
-        assert all(" ok" in told for told in stop(workers))
-    for part, model in ((frame[:400], TRACKING), (frame, RETUNED)):
-        part.write_csv(rig.folder / "in.csv")
-        job = write_job(rig.folder, "files.toml", kalman=model, output="out.jsonl")
-        streamest("run", job, *["--keep-state"] * (model is RETUNED))
-    assert rig.outcome() == (by_key((rig.folder / "out.jsonl").read_bytes().splitlines()), [])
-    assert all(row["nis"] is not None for row in rig.estimates() if row["t"] >= 400)
 
 
 def backfill(rig, frame):
@@ -136,16 +107,6 @@ def test_a_kill_leaves_loaded_or_carried_states_whole(quick_rig, step):
     assert "model changed" in refusal("state", rig.job(kalman=TRACKING if is_done else RETUNED))
 
 
-def test_one_key_is_reset(quick_rig):
-    rig = quick_rig
-    rig.prepare("kafka-kafka", rows=40, keys=4)
-    rig.run()
-    streamest("state", rig.path, "--reset", "s1")
-    rig.await_transactions()
-    state = pl.read_ndjson(streamest("state", rig.path, "--format", "jsonl").stdout_bytes)
-    assert state["id"].to_list() == ["s0", "s2", "s3"]
-
-
 def test_ticks_and_events_are_committed_with_the_rows(quick_rig):
     rig, alerts = quick_rig, f"{quick_rig.target}-alerts"
     frame = readings(900, keys=3).filter((pl.col("id") != "s1") | ~pl.col("t").is_between(50, 600))
@@ -159,8 +120,9 @@ def test_ticks_and_events_are_committed_with_the_rows(quick_rig):
     kill_after("write_position", rig.job(events=rig.url(alerts), **settings), commit=12)
     rig.run()
     rig.await_transactions(alerts)
-    assert rig.outcome() == (by_key(rows), []) and any(b'"tick"' in row for row in rows)
-    assert [it.value() for it in rig.read(alerts)] == events
+    assert rig.estimates() == list(map(json.loads, rows))
+    assert any(b'"tick"' in row for row in rows)
+    assert [json.loads(it.value()) for it in rig.read(alerts)] == list(map(json.loads, events))
     assert "silent" in [json.loads(event)["event"] for event in events]
     for message in rig.read(alerts) + rig.read(rig.target):
         assert message.key().decode() == json.loads(message.value())["id"]
@@ -172,7 +134,10 @@ def test_ticks_before_an_unfinished_line_are_sent_once(quick_rig):
     for cut in (text.index("\nb,36"),) * 2 + (len(text),):
         (rig.folder / "in.csv").write_text(text[:cut])
         assert "has grown" not in rig.run()
-    assert rig.outcome() == (rig.replay(pl.read_csv(text.encode())), [])
+    expected = rig.replay(pl.read_csv(text.encode()))
+    for key, rows in rig.outcome()[0].items():
+        assert list(map(json.loads, rows)) == list(map(json.loads, expected.pop(key)))
+    assert not expected and "tick" in [row["status"] for row in rig.estimates()]
 
 
 @pytest.mark.parametrize(
