@@ -160,7 +160,7 @@ class Codec(msgspec.Struct, frozen=True):
     rows: str | None = None  # the field that holds a message's row, or its list of rows
 
     def decode(self, payloads: Sequence[bytes | None], keep_nan: bool = False) -> Decoded:
-        """Objects hold what JSON could, and decimals. It may raise `Outage`.
+        """Objects hold what JSON could. It may raise `Outage`.
 
         With `keep_nan`, a value that is not a number must be told from one that is absent.
         """

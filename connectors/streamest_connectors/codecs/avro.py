@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -24,13 +23,22 @@ def _from_nanoseconds(count: int, *_: object, zone: str) -> str:
     return f"{(_EPOCH + timedelta(seconds=seconds)).isoformat()}.{nanos:09}{zone}"
 
 
-# fastavro leaves these two as numbers, since a datetime cannot hold them. The names are this
+def _from_decimal(data: bytes, schema: dict[str, Any], *_: object) -> int | float:
+    digits, scale = str(int.from_bytes(data, signed=True)), schema.get("scale", 0)
+    return float(f"{digits}e{-scale}") if scale else int(digits)
+
+
+# Logical types that fastavro does not read, or not into a type of JSON's. They get names of this
 # module's own, so that other users of fastavro in the process see no change.
-_NANOS = {"timestamp-nanos": "Z", "local-timestamp-nanos": ""}
-for _kind, _zone in _NANOS.items():
-    fastavro.read.LOGICAL_READERS[f"long-streamest-{_kind}"] = partial(
-        _from_nanoseconds, zone=_zone
-    )
+_OWN_READERS: dict[tuple[str, str], Any] = {
+    ("long", "timestamp-nanos"): partial(_from_nanoseconds, zone="Z"),
+    ("long", "local-timestamp-nanos"): partial(_from_nanoseconds, zone=""),
+    ("bytes", "decimal"): _from_decimal,
+    ("fixed", "decimal"): _from_decimal,
+}
+fastavro.read.LOGICAL_READERS.update(
+    {f"{kind}-streamest-{name}": read for (kind, name), read in _OWN_READERS.items()}
+)
 
 
 class AvroReader:
@@ -42,7 +50,7 @@ class AvroReader:
             for text in (*references, schema):
                 tree = msgspec.json.decode(text)
                 for node in _nodes(tree):
-                    if node.get("logicalType") in tuple(_NANOS):
+                    if (node.get("type"), node.get("logicalType")) in list(_OWN_READERS):
                         node["logicalType"] = f"streamest-{node['logicalType']}"
                 self._schema = fastavro.parse_schema(tree, named)
             is_recursive = _is_recursive(self._schema, named, (), set())
@@ -73,7 +81,7 @@ class AvroReader:
             values.append(value)
         if self._is_wrapped:
             values = [value and value["value"] for value in values]
-        return msgspec.to_builtins(values, builtin_types=(Decimal,)), faults
+        return msgspec.to_builtins(values), faults
 
 
 def _cause(error: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from streamest_connectors.base import Decoded
 from streamest_connectors.codecs.rows import WHOLE_MESSAGE
 
-# Gives each payload's value, in the types of JSON or as a decimal, and each fault by its index.
+# Gives each payload's value, in the types of JSON, and each fault by its index.
 ReadValues = Callable[[Sequence[bytes]], tuple[list[Any], dict[int, str]]]
 
 AVRO_READER = "streamest_connectors.codecs.avro:AvroReader:avro"

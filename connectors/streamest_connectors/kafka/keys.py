@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -17,7 +16,6 @@ from streamest_connectors.parsing.messages import find, object_fields, parse_jso
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
-_encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _OUTER_SPACE = re.compile(rf"\A[{_SPACES}]|[{_SPACES}]\Z")
 
 
@@ -86,8 +84,8 @@ def key_field_names(values: Mapping[bytes, Any]) -> list[str]:
 
 
 def _as_text(value: Any) -> str | None:
-    if isinstance(value, int | float | Decimal | dict | list):
-        return _encode_json(value).decode()
+    if isinstance(value, int | float | dict | list):
+        return msgspec.json.encode(value).decode()
     return value if isinstance(value, str) else None
 
 
