@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -40,20 +41,21 @@ def compare(case: str, ours, bare, at_most: float | None = None) -> None:
     report(case, times["ours"] / times["bare"], at_most=at_most, note=note)
 
 
+def bare_copy(connection: psycopg.Connection, form: str, data: bytes) -> None:
+    with connection.transaction():
+        cursor = connection.execute("TRUNCATE bare")
+        with cursor.copy(f"COPY bare FROM STDIN (FORMAT {form})") as copy:
+            copy.write(data)
+
+
 def postgresql(folder: Path) -> None:
     with Postgres() as server, psycopg.connect(server.url, autocommit=True) as connection:
         ours, cursor = job_into(f"{server.url}?table=tracks", folder), connection.cursor()
         cursor.execute("CREATE TABLE bare (LIKE tracks)")
-        with cursor.copy("COPY tracks TO STDOUT") as copy:
-            text = b"".join(copy)
-
-        def bare() -> None:
-            with connection.transaction():
-                cursor.execute("TRUNCATE bare")
-                with cursor.copy("COPY bare FROM STDIN") as copy:
-                    copy.write(text)
-
-        compare("CSV to PostgreSQL: time against a bare COPY", ours, bare, at_most=1.5)
+        for form, target in (("text", 1.5), ("binary", None)):
+            with cursor.copy(f"COPY tracks TO STDOUT (FORMAT {form})") as copy:
+                bare = partial(bare_copy, connection, form, b"".join(copy))
+            compare(f"CSV to PostgreSQL: time against a bare COPY of {form}", ours, bare, target)
         for table in ("tracks", "bare"):
             assert cursor.execute(f"SELECT count(*) FROM {table}").fetchone() == (ROWS,)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +14,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.copy import QueuedLibpqWriter
 
 from streamest.errors import UserError
+from streamest.pipeline.sinks.database.copy_formats import (
+    as_binary,
+    as_csv,
+    has_binary_form,
+    spelled,
+)
 from streamest.pipeline.sinks.database.dialect import Database, Description, quoted
 from streamest.pipeline.sinks.database.sink import DatabaseOutput, split_table
 from streamest_connectors.base import Connection, Outage
@@ -37,7 +42,7 @@ _SESSION = """
 _LOCK_WAIT = "2s"  # the server takes a moment to notice that a killed process is gone
 _LONGEST_NAME = 63  # in bytes
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-_CELLS_PER_PIECE = 100_000
+_FEWEST_BINARY_ROWS = 500
 
 
 class Login(Connection, frozen=True):
@@ -212,22 +217,30 @@ class Postgresql(Database):
         self.execute(f"TRUNCATE {self.table_sql(table)}")
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
-        """As CSV, which also suits a user's table with other types than ours."""
+        is_binary = rows.height >= _FEWEST_BINARY_ROWS and self._takes_binary(table, rows)
+        form, encode = ("binary", as_binary) if is_binary else ("csv", as_csv)
         names = ", ".join(map(quoted, rows.columns))
-        statement = f"COPY {self.table_sql(table)} ({names}) FROM STDIN (FORMAT csv)"
+        statement = f"COPY {self.table_sql(table)} ({names}) FROM STDIN (FORMAT {form})"
         # The writer has a thread, so the server reads one piece while the next is encoded.
         with (
             self._translated(),
             self._connection.cursor() as cursor,
             cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy,
         ):
-            for piece in _spelled(rows).iter_slices(1 + _CELLS_PER_PIECE // rows.width):
-                piece.write_csv(buffer := io.BytesIO(), include_header=False)
-                copy.write(buffer.getbuffer())
+            for piece in encode(rows):
+                copy.write(piece)
+
+    def _takes_binary(self, table: str, rows: pl.DataFrame) -> bool:
+        types = found.types if (found := self.describe(table)) else {}
+        return all(
+            types.get(column.name) == self.types[column.dtype.base_type()]
+            and has_binary_form(column)
+            for column in rows
+        )
 
     def literals(self, rows: pl.DataFrame) -> pl.DataFrame:
         times = pl.col(pl.Time).dt.to_string("%H:%M:%S%.9f")
-        return _spelled(rows).with_columns(times).cast(pl.String)
+        return spelled(rows).with_columns(times).cast(pl.String)
 
     def delete_one(self, table: str, row: Mapping[str, Any]) -> None:
         if (found := self.describe(table)) is None:
@@ -259,18 +272,3 @@ class Postgresql(Database):
             is_passing = isinstance(error, psycopg.OperationalError) or state.startswith("25")
             kind = Outage if is_passing and not state.startswith("54") else UserError
             raise kind(f"{self.name}: {' '.join(str(error).split())}") from None
-
-
-def _spelled(rows: pl.DataFrame) -> pl.DataFrame:
-    """With NaN as null, and in PostgreSQL's spelling where that of polars differs."""
-    return pl.DataFrame([_spelled_column(column) for column in rows])
-
-
-def _spelled_column(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Float64:
-        return column.fill_nan(None) if column.is_nan().any() else column
-    if column.dtype == pl.String:  # its text cannot hold a NUL
-        return column.str.replace_all("\0", r"\x00", literal=True)
-    if column.dtype == pl.Binary:
-        return (r"\x" + column.bin.encode("hex")).alias(column.name)
-    return column

@@ -21,7 +21,8 @@ from streamest_connectors.base import Outage, local_path
 
 _PREFIX = "sqlite:///"
 _BUSY_SECONDS = 5.0
-_ROWS_PER_INSERT = 5_000
+_VALUES_PER_STATEMENT = 2_000
+_STATEMENTS_PER_PIECE = 25
 _PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED")
 _OF_THE_DISK = ("SQLITE_FULL", "SQLITE_IOERR")
 
@@ -125,12 +126,17 @@ class Sqlite(Database):
         self.execute(f"CREATE TABLE {quoted(table)} (\n  -- {mark}\n  {columns}\n)")
 
     def insert(self, table: str, rows: pl.DataFrame) -> None:
-        names, marks = ", ".join(map(quoted, rows.columns)), ", ".join("?" * rows.width)
-        statement = f"INSERT INTO {quoted(table)} ({names}) VALUES ({marks})"
-        with self._translated():
-            for piece in self.literals(rows).iter_slices(_ROWS_PER_INSERT):
-                columns = [column.to_list() for column in piece]
-                self._connection.executemany(statement, zip(*columns, strict=True))
+        """Many rows to a statement, since each statement has to wait for Python's global lock."""
+        names, width = ", ".join(map(quoted, rows.columns)), rows.width
+        start, marks = f"INSERT INTO {quoted(table)} ({names}) VALUES", f"({','.join('?' * width)})"
+        step = max(1, _VALUES_PER_STATEMENT // width)
+        for piece in self.literals(rows).iter_slices(step * _STATEMENTS_PER_PIECE):
+            values = [None] * (piece.height * width)
+            for index, column in enumerate(piece):
+                values[index::width] = column.to_list()
+            for first in range(0, len(values), step * width):
+                some = values[first : first + step * width]
+                self.execute(f"{start} {','.join([marks] * (len(some) // width))}", some)
 
     def literals(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(
