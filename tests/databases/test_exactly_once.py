@@ -5,8 +5,14 @@ import signal
 
 import pytest
 
+from streamest.errors import UserError
+from streamest.pipeline.job.job import load_job
 from streamest.pipeline.run import banks, runner
+from streamest.pipeline.sinks.base import commit
 from streamest.pipeline.sinks.database import sink
+from streamest.pipeline.sinks.database.postgresql import Postgresql
+from streamest.pipeline.sinks.database.sqlite import Sqlite
+from streamest.pipeline.state.progress import Checkpoint
 from streamest_connectors.base import Outage
 from tests.databases.stores import running
 from tests.pipeline.jobs import (
@@ -103,3 +109,26 @@ def test_a_busy_sqlite_file_is_waited_for(sqlite, live_job, tmp_path, monkeypatc
             wait_for(lambda: tally.in_outage)
         wait_for(lambda: sqlite.count() >= 2940)
     sqlite.assert_like_a_replay(tmp_path)
+
+
+def test_the_lock_of_a_connection_that_the_network_dropped_is_taken_back(postgres):
+    with contextlib.closing(Postgresql(postgres.address, "db", "tracks")) as database:
+        assert database.lock("tracks")
+        with contextlib.closing(database._connection):  # which the server still takes for alive
+            database._connection = postgres.connect()
+            database.reconnect()
+            assert database.lock("tracks")
+
+
+def test_a_writer_that_lost_its_lock_cannot_commit_over_another(store, tmp_path, monkeypatch):
+    for kind in (Postgresql, Sqlite):
+        monkeypatch.setattr(kind, "lock", lambda *_: True)
+    grow(tmp_path, LINES[:100])
+    job = write_job(tmp_path, output=store.url())
+    streamest("run", job)
+    with runner.Runner(load_job(job)) as late, contextlib.closing(late.open_sink()) as stale:
+        grow(tmp_path, LINES[100:200])
+        streamest("run", job)
+        with pytest.raises(UserError, match="Another process"):
+            commit(stale, Checkpoint({0: {}}))
+    store.assert_like_a_replay(tmp_path)

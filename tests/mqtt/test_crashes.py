@@ -1,5 +1,6 @@
 """An MQTT input loses and repeats nothing, through kills and outages."""
 
+import contextlib
 import signal
 
 import polars as pl
@@ -8,6 +9,7 @@ import pytest
 from streamest.pipeline.sinks.database.sink import DatabaseSink
 from streamest_connectors.base import Outage
 from streamest_connectors.mqtt.link import Link
+from streamest_connectors.mqtt.options import MqttOptions, parse_address
 from streamest_connectors.mqtt.subscriber import Subscriber
 from tests.databases.stores import running
 from tests.mqtt.feeds import LEVEL, assert_like_a_replay, feed, run_until, subscribe
@@ -95,3 +97,16 @@ def test_a_commit_whose_answer_is_lost(broker, topic, sqlite, tmp_path, monkeypa
     monkeypatch.setattr(DatabaseSink, "publish", unanswered)
     assert run_until(job, lambda: sqlite.count() >= 100).rollbacks
     assert_like_a_replay(sqlite.rows(), tmp_path)
+
+
+def test_a_flood_waits_at_the_broker_while_the_job_is_busy(broker, topic, monkeypatch):
+    monkeypatch.setattr("streamest_connectors.mqtt.subscriber._MOST_BYTES_WAITING", 20_000)
+    options = MqttOptions()
+    link = Subscriber(parse_address(f"{broker.url}/{topic}", options), options, None, False)
+    with contextlib.closing(link):
+        link.open()
+        wait_for(lambda: link.take(1) or link.is_subscribed)
+        broker.publish([(topic, "x" * 1000)] * 100)
+        sizes = []
+        wait_for(lambda: sizes.append(len(link.take(1000))) or sum(sizes) == 100)
+    assert max(sizes) <= 20

@@ -1,9 +1,11 @@
 """What a job makes of a broker's messages."""
 
+import io
 import json
 import logging
 from datetime import UTC, datetime
 
+import fastavro
 import pytest
 
 from streamest.errors import UserError
@@ -162,3 +164,48 @@ def test_refusals(tmp_path, settings, words):
     with pytest.raises(UserError) as refused:
         load_job(write_job(tmp_path, **settings))
     assert words in str(refused.value) and PASSWORD not in str(refused.value)
+
+
+def test_lists_of_rows(broker, topic, sqlite, tmp_path):
+    rows = [json.loads(payload) for _, payload in feed(tmp_path, topic, 90)]
+    input = {"path": f"{broker.url}/{topic}", "rows": "fixes"}
+    subscribe(job := write_job(tmp_path, input=input, output=sqlite.url()))
+    lists = [json.dumps({"fixes": rows[first : first + 9]}) for first in range(0, 90, 9)]
+    broker.publish((topic, payload) for payload in ["5", *lists])
+    run_until(job, lambda: sqlite.count() == 90)
+    assert_like_a_replay(sqlite.rows(), tmp_path)
+    assert sqlite.count("tracks_rejects") == 1
+
+
+def test_avro(broker, topic, sqlite, tmp_path):
+    types = {"id": "string", "t": "double", "x": "double", "y": "double"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    schema = {"type": "record", "name": "Fix", "fields": fields}
+    (tmp_path / "fix.avsc").write_text(json.dumps(schema))
+    payloads = []
+    for _, text in feed(tmp_path, topic, 90):
+        fastavro.schemaless_writer(buffer := io.BytesIO(), schema, json.loads(text))
+        payloads.append(buffer.getvalue())
+    input = {"path": f"{broker.url}/{topic}", "schema": "fix.avsc"}
+    subscribe(job := write_job(tmp_path, input=input, output=sqlite.url()))
+    broker.publish((topic, payload) for payload in ["5", payloads[0][:-3], *payloads])
+    run_until(job, lambda: sqlite.count() == 90)
+    assert_like_a_replay(sqlite.rows(), tmp_path)
+    assert sqlite.count("tracks_rejects") == 2
+
+
+def test_decimal_commas(broker, topic, tmp_path):
+    broker.publish([(topic, "21,5")], retain=True)
+    input = {"path": f"{broker.url}/{topic}", "decimal": ","}
+    job = write_job(tmp_path, input=input, **BARE)
+    run_until(job, lambda: (out := tmp_path / "out.csv").exists() and ",21.5," in out.read_text())
+
+
+def test_keep_state_keeps_the_session(broker, topic, sqlite, tmp_path):
+    settings = BARE | {"input": f"{broker.url}/{topic}", "output": sqlite.url()}
+    broker.publish([(topic, "1")], retain=True)
+    run_until(write_job(tmp_path, **settings), sqlite.count)
+    broker.publish([(topic, "3")])
+    job = write_job(tmp_path, **settings | {"kalman": LEVEL | {"drift": 0.0}})
+    streamest("run", job, "--keep-state", "--until-end")
+    assert sqlite.rows(order="rowid")["value"].to_list() == [1, 2]

@@ -6,7 +6,7 @@ import polars as pl
 
 from tests.databases.server import PASSWORD
 from tests.databases.stores import replay, running
-from tests.mqtt.feeds import assert_like_a_replay, feed
+from tests.mqtt.feeds import LEVEL, assert_like_a_replay, feed
 from tests.pipeline.jobs import (
     STEPS,
     kill_after,
@@ -101,6 +101,7 @@ def test_odd_rows_stop_nothing(guarded, topic, tmp_path):
         ".rejects",
         "/plain",
     ]
+    assert b'"t":4,' in heard[-1][1]
 
 
 def test_a_refused_message_waits_in_the_outbox(guarded, topic, tmp_path):
@@ -127,3 +128,16 @@ def test_simulate_feeds_a_job(broker, topic, sqlite, tmp_path):
         streamest("simulate", job, "--rows", 50, "--keys", 5)
         wait_for(lambda: sqlite.count() == 50)
     assert sqlite.rows(order="1")["mqtt.topic.1"].n_unique() == 5
+
+
+def test_ticks_and_events_while_a_feed_is_silent(broker, topic, tmp_path):
+    settings = {"time": "arrival.time", "key": "mqtt.topic.2", "kalman": LEVEL}
+    settings |= {"every": "200ms", "silent_after": "500ms"}
+    places = {"input": "in/+", "output": "out/{mqtt.topic.2}", "events": "events/{event}"}
+    places = {key: f"{broker.url}/{topic}/{rest}" for key, rest in places.items()}
+    broker.publish([(f"{topic}/in/hall", "5")], retain=True)
+    job = write_job(tmp_path, **places | settings)
+    with broker.listening(f"{topic}/out/#", f"{topic}/events/#") as heard, running(job):
+        wait_for(lambda: len(heard) >= 4)
+    assert [it[0] for it in heard] == [f"{topic}/out/hall"] * 3 + [f"{topic}/events/silent"]
+    assert table(heard[:3])["status"].to_list() == ["ok", "tick", "tick"]

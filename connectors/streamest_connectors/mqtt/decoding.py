@@ -45,9 +45,11 @@ class TopicDecoder:
         missing: Sequence[str | float],
         settled: dict[str, Any] | None,
         codec: Codec,
+        decimal: str | None,
     ) -> None:
         self._names, self._missing, self._codec = requested_names(request), missing, codec
-        self._decoder = MessageDecoder(request, missing, settled, codec)
+        self._decoder = MessageDecoder(request, missing, settled, codec, decimal)
+        self._decimal = decimal
 
     @property
     def settled(self) -> dict[str, Any]:
@@ -67,22 +69,24 @@ class TopicDecoder:
                     [message.arrived // 1000 for message in messages], dtype=pl.Int64
                 )
                 extra[name] = micros.cast(pl.Datetime("us", "UTC"))
-        readable = payloads(messages, self._codec, self._missing)
+        readable = payloads(messages, self._codec, self._missing, self._decimal)
         return self._decoder.decode(readable, extra, _Origin(first, messages))
 
 
 def payloads(
-    messages: Sequence[Message], codec: Codec, missing: Sequence[str | float]
+    messages: Sequence[Message], codec: Codec, missing: Sequence[str | float], decimal: str | None
 ) -> list[bytes | None]:
     """None for one that is too long. Beside JSON, a bare number is an object with a `value`."""
     whole = [it.payload if len(it.payload) <= MAX_MESSAGE_BYTES else None for it in messages]
-    if type(codec) is not JsonCodec:
+    if type(codec) is not JsonCodec or codec.rows:
         return whole
     markers = {b"null", *(marker.encode() for marker in missing if isinstance(marker, str))}
-    return [it if not it or it.startswith(b"{") else _as_object(it, markers) for it in whole]
+    return [
+        it if not it or it.startswith(b"{") else _as_object(it, markers, decimal) for it in whole
+    ]
 
 
-def _as_object(payload: bytes, markers: set[bytes]) -> bytes:
+def _as_object(payload: bytes, markers: set[bytes], decimal: str | None = None) -> bytes:
     """
     >>> [_as_object(text, {b"off"}) for text in (b"21.50", b" +.5e1 ", b"off", b"on")]
     [b'{"value":21.50}', b'{"value":5.0}', b'{"value":null}', b'on']
@@ -92,8 +96,10 @@ def _as_object(payload: bytes, markers: set[bytes]) -> bytes:
     if len(text) > _LONGEST_BARE_VALUE:
         return payload
     if text in markers:
-        text = b"null"
-    elif not _JSON_NUMBER.fullmatch(text):
+        return b'{"value":null}'
+    if decimal == ",":
+        text = text.replace(b",", b".")
+    if not _JSON_NUMBER.fullmatch(text):
         if not _NUMBER.fullmatch(text):
             return payload
         text = msgspec.json.encode(float(text))  # which is null unless it is finite

@@ -103,10 +103,17 @@ class Link:
                 f"The MQTT broker {address.broker} cannot be reached: {cause}.{hint}"
             ) from error
 
-    def outage(self) -> Outage:
-        return Outage(
-            f"The connection to the MQTT broker {self.address.broker} was lost{self._farewell}."
-        )
+    def loss(self) -> Exception:
+        """What to raise for a link that is lost."""
+        if "taken over" in self._farewell:  # to reconnect would split the readings between the two
+            return UserError(
+                f"Another client has connected to {self.address.broker} with this job's id, "
+                f"{self._client_id!r}. Give each job its own 'mqtt.client_id'."
+            )
+        lost = f"The connection to the MQTT broker {self.address.broker} was lost{self._farewell}."
+        if self._client_id and not self._farewell:  # not every broker tells of a takeover
+            lost += f" If this keeps happening, another client may have the id {self._client_id!r}."
+        return Outage(lost)
 
     def _on_connect(
         self, _: Client, __: Any, flags: ConnectFlags, answer: ReasonCode, limits: Properties | None

@@ -54,7 +54,7 @@ class Publisher(Link):
             self.changed.wait_for(lambda: self._answers or self.is_lost, self._options.timeout)
             answers, self._answers = self._answers, []
         if not answers:
-            raise self.outage()
+            raise self.loss()
         return answers
 
     def _on_publish(self, _: Client, __: Any, ___: int, answer: ReasonCode, ____: Any) -> None:

@@ -8,18 +8,18 @@ import socket
 import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
 from streamest_connectors.base import Input, Outage, Pace, Part, Resume, Source
 from streamest_connectors.batch import Position, Request
+from streamest_connectors.codecs.decoder import message_fields
 from streamest_connectors.errors import UserError
 from streamest_connectors.mqtt.decoding import ARRIVAL, TopicDecoder, payloads, topic_columns
 from streamest_connectors.mqtt.ledger import Ledger
 from streamest_connectors.mqtt.options import Address, MqttOptions, check_filter, parse_address
 from streamest_connectors.mqtt.subscriber import Message, Subscriber
-from streamest_connectors.parsing.messages import object_fields
 from streamest_connectors.parsing.spans import span_seconds
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class SubscriptionOptions(msgspec.Struct, frozen=True):
 
     path: str
     missing: tuple[str | float, ...] = ()
+    decimal: Literal[".", ","] | None = None
     retained: bool = True
     listen: float | str = "10s"  # for a command that does not follow the feed
 
@@ -103,8 +104,8 @@ class MqttSource(Source):
         with contextlib.closing(self._subscriber(None)) as link:
             while len(sample) < _SAMPLE_MESSAGES and time.monotonic() < deadline:
                 sample += [it for it in link.take(_SAMPLE_MESSAGES) if it.is_wanted]
-        readable = payloads(sample, self._codec, self._input.missing)
-        fields = object_fields(self._codec.decode(readable).objects)
+        readable = payloads(sample, self._codec, self._input.missing, self._input.options.decimal)
+        fields = message_fields(self._codec, readable)
         return [*fields, *topic_columns(sample)]
 
     def polls(
@@ -117,15 +118,15 @@ class MqttSource(Source):
     ) -> Generator[list[Part]]:
         position = resume.position if (resume := start[0]) else {}
         ledger = self._resumed(request, position)
-        decoder = TopicDecoder(request, self._input.missing, position.get("settled"), self._codec)
+        options, settled = self._input.options, position.get("settled")
+        decoder = TopicDecoder(request, options.missing, settled, self._codec, options.decimal)
         given, is_new = ledger.committed, resume is None
         started = heard_at = time.monotonic()
         most_messages = given + at_most if at_most else math.inf
         while True:
-            parts = []
+            parts, is_quiet = [], False
             try:
-                if given == ledger.count and self._receive(ledger):
-                    heard_at = time.monotonic()
+                is_quiet = given == ledger.count and not self._receive(ledger)
                 if given < ledger.count or (is_new and self._is_subscribed):
                     messages = ledger.uncommitted[given - ledger.committed :]
                     batch = decoder.decode(messages, first=given + 1)
@@ -138,6 +139,7 @@ class MqttSource(Source):
             if not self._is_run:  # nothing will be committed, or asked for again
                 ledger.commit(given)
             now = time.monotonic()
+            heard_at = heard_at if is_quiet else now
             is_drained = self._is_run and now - heard_at > _QUIET_SECONDS
             is_enough = now - started > self._input.listen_seconds or given >= most_messages
             if until_end and not (is_new or self.in_outage) and (is_drained or is_enough):

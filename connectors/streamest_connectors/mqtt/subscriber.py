@@ -74,7 +74,7 @@ class Subscriber(Link):
             self._check_subscription()
             self.changed.wait_for(lambda: self._waiting or self.is_lost, _LINGER_SECONDS)
             if self.is_lost and not self._waiting:
-                raise self.outage()
+                raise self.loss()
         deadline = time.monotonic() + _LINGER_SECONDS
         while 0 < (count := len(self._waiting)) < most and time.monotonic() < deadline:
             time.sleep(_LULL_SECONDS)

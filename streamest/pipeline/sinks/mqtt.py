@@ -16,7 +16,7 @@ import msgspec
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.pipeline.rows import OutputRows
+from streamest.pipeline.rows import OutputRows, Records
 from streamest.pipeline.sinks.base import Output, Sink, SinkRequest, commit
 from streamest.pipeline.sinks.database.sqlite import Sqlite
 from streamest.pipeline.sinks.database.state import StateTable, read_state
@@ -47,6 +47,7 @@ class MqttOutput(Output):
     options_type = PublicationOptions
     connection_type = MqttOptions
     most_input_bytes = 2**16  # which bounds what a crash repeats
+    keeps_integers = True
     options: PublicationOptions
     connection: MqttOptions
 
@@ -183,11 +184,12 @@ class MqttSink(Sink):
 
     def _messages(self, rows: OutputRows) -> list[Outgoing]:
         output, messages = self._output, []
-        tables = [(self._topic, rows.table, output.options.retain)]
+        tables: list[tuple[str, Records, bool]] = [(self._topic, rows, output.options.retain)]
         if output.events and rows.events:
-            tables.append((output.events, rows.events.table, False))
-        for template, table, retain in tables:
-            pairs = zip(topics.filled(template, table), encode_messages(table), strict=True)
+            tables.append((output.events, rows.events, False))
+        for template, records, retain in tables:
+            payloads = encode_messages(records.table, records.integer_times)
+            pairs = zip(topics.filled(template, records.table), payloads, strict=True)
             messages += [(topic, payload, retain) for topic, payload in pairs]
         rejects = [replace(it, text=it.text[:SHOWN_BYTES]) for it in rows.rejects]
         return messages + [self._as_message(reject) for reject in rejects]
