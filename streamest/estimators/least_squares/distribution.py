@@ -1,8 +1,12 @@
 """A forecast as one of river's distributions."""
 
 import math
+import random
 
 from river.proba import Gaussian
+
+_MOMENTS = type(Gaussian()._gaussian)
+_RANDOM = random.Random()
 
 
 class _Undetermined(Gaussian):
@@ -27,4 +31,8 @@ class _Undetermined(Gaussian):
 def gaussian(mean: float, std: float) -> Gaussian:
     if not math.isfinite(mean + std * std):
         return _Undetermined(mean)
-    return Gaussian._from_state(n=1, m=mean, var=std * std, ddof=0)
+    # As `Gaussian._from_state`, which takes twenty times as long to seed a generator of its own.
+    made = object.__new__(Gaussian)
+    made.seed, made._rng = None, _RANDOM
+    made._gaussian = _MOMENTS(ddof=0, n=1, mean=mean, variance=std * std)
+    return made

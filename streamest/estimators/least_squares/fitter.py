@@ -68,7 +68,7 @@ class Fitter(Single):
         )
         self.learn_plain = pack("x, y, w", [*cells, "y", "w"], self.step, lambda *_: NOT_PLAIN)
         self.predict_plain = pack("x", cells, predict, lambda _: math.nan)
-        self._load_plain = pack("x, w", [*cells, *["w"] * (len(model.readings) + 1)], int, None)
+        self.load_plain = pack("x, w", [*cells, *["w"] * (len(model.readings) + 1)], int, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (
@@ -104,7 +104,7 @@ class Fitter(Single):
 
     def load_sample(self, x: Sample, w: Any = 1.0) -> None:
         """Put any sample's inputs into the registers, with zero or NaN for those that it lacks."""
-        if self._load_plain(x, w) is None:
+        if self.load_plain(x, w) is None:
             row, places = self.row, self.places
             row[COLUMNS : self.target_at] = self._defaults
             for key in x.keys():  # noqa: SIM118 (a Series iterates over its values)

@@ -115,7 +115,13 @@ class Inference(Parameters):
 
     def predict_dist_one(self, x: Sample, w: float = 1.0) -> Any:
         """The distribution of a new reading of weight `w`, as a river `proba.Gaussian`."""
-        x, fit, gaussian = self._as_sample(x), self._fit, _gaussian_maker()
+        fit, gaussian = self._fit, _gaussian_maker()
+        if fit is not None and type(x) is dict and len(x) == fit.sample_size and w == 1.0:
+            viewer = fit.viewer
+            if fit.load_plain(x, w) is not None and not viewer.forecast_sample(True, False):
+                mean, std, _ = viewer.forecasts.tolist()
+                return gaussian(mean, std)
+        x = self._as_sample(x)
         if fit is None:
             return self._before_learning(gaussian(math.nan, math.nan))
         values = self._forecast(fit, x, w, False)

@@ -8,12 +8,13 @@ models. The likelier one leads: it lies where an ungated fit would. The other is
 
 import numpy as np
 
-from streamest.kernels import surprise
+from streamest.kernels import calibration, surprise
 from streamest.kernels.least_squares import opening
 from streamest.kernels.least_squares.changes import forget_coefficient, loosen
 from streamest.kernels.least_squares.covariance import add_forecast_bias
+from streamest.kernels.least_squares.factor import energy_of
 from streamest.kernels.least_squares.opening import OpeningPlan
-from streamest.kernels.least_squares.plan import COUNT, FACTOR, FitPlan
+from streamest.kernels.least_squares.plan import COUNT, FACTOR, MASS, FitPlan
 from streamest.kernels.least_squares.report import coefficients
 from streamest.kernels.least_squares.step import (
     absorb,
@@ -44,8 +45,10 @@ from streamest.kernels.runtime.simd import copy, finite
     LOOSENED,  # whether all its coefficients may have changed
     RECENT,  # counts down from the last surprise
     SURPRISE_RATE,
-    EXPERIENCE,
-) = range(7)
+    REPEAT_RATE,  # of the target
+    VALUE_MEMORY,
+) = range(8)
+EXPERIENCE = VALUE_MEMORY + calibration.VALUE_MEMORY
 RUNS = EXPERIENCE + surprise.EXPERIENCE
 
 _RECENT_ROWS = 10.0
@@ -61,6 +64,9 @@ _LASTING = 20
 # Surprises in the same direction, on successive rows that have a feature, are a change in it.
 _RUN = 3.0
 _ALL = -1
+# A target that repeats so often is rounded, and a step of its resolution is no surprise.
+_ROUNDED, _REPEAT_MEMORY = 0.1, 50.0
+_ROUNDING = 1e-28  # of a float, as a share of the targets' mean square
 
 
 class GatePlan(Plan):
@@ -91,7 +97,8 @@ def _forecast(plan: GatePlan, state: Floats) -> tuple[float, float]:
     fit.centre(state)
     fit.forecast(state)
     mean = fit.fitted[0] + fit.row[fit.offset_at] if finite(fit.leverage) else np.nan
-    return mean, error_variance(fit, state)
+    variance = error_variance(fit, state)
+    return mean, plan.opening.least_variance if variance < plan.opening.least_variance else variance
 
 
 @kernel
@@ -114,11 +121,31 @@ def _doubt(own: Floats) -> float:
 
 
 @inline
+def _least_variance(plan: GatePlan, state: Floats) -> float:
+    """Without it the gate would keep only the rows that agree exactly, and σ would collapse."""
+    fit, own = plan.fit, state + plan.gate_at
+    energy = energy_of(fit, state + FACTOR)[fit.terms]
+    least = _ROUNDING * energy * fit.variance / state[MASS] if state[MASS] else 0.0
+    if own[REPEAT_RATE] > _ROUNDED:
+        return max(least, 3.0 * calibration.rounding_variance(own + VALUE_MEMORY))
+    return least
+
+
+@inline
+def _note_value(plan: GatePlan, state: Floats) -> None:
+    fit, own = plan.fit, state + plan.gate_at
+    calibration.is_informative(own + VALUE_MEMORY, fit.row[fit.targets_at], 0.0)
+    repeated = own[VALUE_MEMORY + calibration.REPEATS] > 0.0
+    own[REPEAT_RATE] += (repeated - own[REPEAT_RATE]) / min(state[COUNT] + 5.0, _REPEAT_MEMORY)
+    plan.opening.least_variance = _least_variance(plan, state)
+
+
+@inline
 def _forecasts(plan: GatePlan, state: Floats) -> tuple[float, float, float, float]:
     """The leader's forecast and variance, then the rival's. It sets the row's outputs too."""
     fit, own = plan.fit, state + plan.gate_at
     copy(plan.raw, fit.design, fit.size)
-    plan.weight = fit.weight
+    plan.weight, plan.opening.least_variance = fit.weight, _least_variance(plan, state)
     other = other_variance = np.nan
     if own[RIVAL_ROWS]:
         other, other_variance = _forecast(plan, state + plan.rival_at)
@@ -232,7 +259,8 @@ def _weigh(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
 
 @inline
 def _surprises(plan: GatePlan, state: Floats, error: float, variance: float) -> bool:
-    return error * error > variance * tabled(plan.limits, dof_of_noise(plan.fit, state))
+    limit, square = tabled(plan.limits, dof_of_noise(plan.fit, state)), error * error
+    return square > variance * limit and square > opening.least_surprise(plan.opening)
 
 
 @inline
@@ -329,6 +357,7 @@ def step(plan: GatePlan, state: Floats) -> int:
         pass_over(fit, state)
         return status
     predicted = fit.predicted[0]
+    _note_value(plan, state)
     status = _judge(plan, state, forecasts)
     residual = fit.residuals[0]
     _tidy(plan, state)

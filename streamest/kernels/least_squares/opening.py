@@ -38,12 +38,19 @@ class OpeningPlan(Plan):
     opening_at: int
     capacity: int
     limits: Floats
+    least_variance: float  # of an error, for the rounding of the target
     trial: Floats  # scratch: a state
     left_out: Ints  # scratch: for each row, 0 or its place among those left out
 
     def __init__(self, fit: FitPlan, opening_at: int, capacity: int, limits: np.ndarray) -> None:
         super().__init__(fit=fit, opening_at=opening_at, capacity=capacity, limits=limits)
         self.scratch(trial=fit.fit_width, left_out=capacity)
+
+
+@inline
+def least_surprise(plan: OpeningPlan) -> float:
+    """No smaller squared error is wild."""
+    return 9.0 * plan.least_variance
 
 
 @inline
@@ -100,8 +107,9 @@ def _worst(plan: OpeningPlan, state: Floats, count: int) -> int:
         if not plan.left_out[age]:
             weight = _load(plan, state, age)
             free = 1.0 - weight * project(fit, plan.trial + FACTOR, fit.design, 1.0 / weight)
-            fall = weight * (fit.design[fit.terms] - fit.fitted[0]) ** 2 / free
-            if free > 1e-9 and fall > most:
+            square = ((fit.design[fit.terms] - fit.fitted[0]) / free) ** 2  # as if left out
+            fall = weight * square * free
+            if free > 1e-9 and fall > most and square > least_surprise(plan):
                 worst, most = age, fall
     return worst
 
