@@ -4,13 +4,29 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from river import checks, compose, datasets, dummy, evaluate, metrics, preprocessing, stats
+from river import (
+    checks,
+    compose,
+    datasets,
+    dummy,
+    ensemble,
+    evaluate,
+    feature_extraction,
+    metrics,
+    model_selection,
+    preprocessing,
+    stats,
+    time_series,
+)
 
 from streamest import NonlinearRegressor, RLSRegressor
 
 
-@pytest.mark.filterwarnings("ignore:.*(was not in the first sample|are not learned)")
-@pytest.mark.parametrize("settings", [{}, {"sparse": True}, {"forgetting": 0.99}, {"window": 50}])
+@pytest.mark.filterwarnings("ignore:.*(was not in the first sample|not learned)")
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"sparse": True, "forgetting": 0.99}, {"window": 50, "gate": 0.999, "calibrate": True}],
+)
 def test_river_conformance(settings):
     model = RLSRegressor(**settings)
     assert not model._unit_test_skips()
@@ -50,3 +66,51 @@ def test_a_copy_goes_on_alike_and_apart(duplicate):
     assert twin.weights == halfway
     assert twin.filter(X[20:], y[20:]).equals(expected)
     assert twin.predict_one({0: 1, 1: 2, 2: 3}) == model.predict_one({2: 3, 1: 2, 0: 1})
+
+
+def error(model, dataset=None):
+    dataset = dataset or datasets.TrumpApproval()
+    return evaluate.progressive_val_score(dataset, model, metrics.MAE()).get()
+
+
+def test_in_a_union():
+    numbers = compose.Select("time", "diet")
+    history = feature_extraction.TargetAgg("chick", stats.EWMean(1))
+    models = (numbers + history) | RLSRegressor(), numbers | RLSRegressor()
+    with_history, without = (error(model, datasets.ChickWeights()) for model in models)
+    assert with_history < without / 2
+
+
+def test_in_ensembles_and_model_selection():
+    def members():
+        return [RLSRegressor(forgetting=each) for each in (1.0, 0.9)]
+
+    longest, shortest = map(error, members())
+    assert shortest < 0.8 * longest
+    greedy = model_selection.GreedyRegressor(members(), metrics.MAE())
+    halving = model_selection.SuccessiveHalvingRegressor(members(), metrics.MAE(), budget=1000)
+    for selector in greedy, halving:
+        assert error(selector) < longest
+        assert selector.best_model.forgetting == 0.9
+    assert error(ensemble.EWARegressor(members(), learning_rate=0.01)) < longest
+    assert error(ensemble.BaggingRegressor(RLSRegressor(), n_models=3, seed=0)) < 2 * longest
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_as_the_regressor_of_a_forecaster():
+    model = time_series.SNARIMAX(p=2, d=0, q=0, m=12, sp=1, sd=1, regressor=RLSRegressor())
+    passengers = [(None, y) for _, y in datasets.AirlinePassengers()]
+    for _, y in passengers[:48]:
+        model.learn_one(y)
+    scores = evaluate.evaluate(passengers[48:], model, metrics.MAE(), horizon=3)
+    assert list(model.regressor.weights) == ["y-1", "y-2", "sy-12"]
+    assert max(scores.get()) < 15
+
+
+def test_several_targets_are_scored_together():
+    random = np.random.default_rng(0)
+    samples = [({"x": x}, {"a": 2 * x, "b": 1 - x}) for x in random.normal(size=200)]
+    metric = metrics.multioutput.MicroAverage(metrics.MAE())
+    model = RLSRegressor(target=["a", "b"])
+    assert evaluate.progressive_val_score(samples, model, metric).get() < 0.05
+    assert not metric.works_with(model.clone({"target": "a"}))

@@ -44,7 +44,11 @@ class Parameters(base.Regressor):
         return self
 
     def _become(self, other: Self) -> None:
-        self.__class__, self.__dict__ = type(other), vars(other)
+        """Take over another's settings and state. What scikit-learn has attached stays."""
+        attached = {
+            name: value for name, value in vars(self).items() if not hasattr(type(self), name)
+        }
+        self.__class__, self.__dict__ = type(other), attached | vars(other)
 
     def _table(self, *omit: str) -> dict[str, Any]:
         """The keywords, as a job's table would hold them."""

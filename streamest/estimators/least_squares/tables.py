@@ -21,11 +21,11 @@ def labels(frame: Any) -> list[Any]:
 
 
 def target_labels(y: Any) -> list[Any]:
-    """The names of the targets in a frame or a wide array. One series has none."""
+    """The targets in a frame, or y0, y1 and so on for an array. One series has no name."""
     if nw.dependencies.is_into_dataframe(y):
         return labels(y)
     wide = is_array(y) and np.ndim(y) == 2 and np.shape(y)[1] > 1
-    return list(range(np.shape(y)[1])) if wide else []
+    return [f"y{number}" for number in range(np.shape(y)[1])] if wide else []
 
 
 def target_columns(y: Any, readings: Sequence[str], count: int) -> list[pl.Series]:

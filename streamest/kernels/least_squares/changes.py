@@ -54,13 +54,12 @@ def _make_prior(plan: FitPlan, state: Floats) -> None:
 
 
 @kernel
-def loosen(plan: FitPlan, state: Floats, decay: float) -> None:
-    """Divide the coefficients' covariance by `decay`."""
+def loosen(plan: FitPlan, state: Floats, decay: float, noise: float) -> None:
+    """Divide (XᵀWX)⁻¹ by `decay`, and make `noise` a first guess at σ²."""
     factor, decay = state + FACTOR, min(max(decay, LEAST_DECAY), 1.0)
     dof = min(state[RESIDUALS], _DOF_AFTER_CHANGE)
-    rss = rss_of(plan, factor)[0] * dof / state[RESIDUALS] if dof else 0.0
     fade(plan, factor, decay)
-    rss_of(plan, factor)[0], state[RESIDUALS] = rss, dof
+    rss_of(plan, factor)[0], state[RESIDUALS] = noise * dof, dof
     state[MASS] *= decay
     forget_noise(plan, state)
     _make_prior(plan, state)

@@ -8,48 +8,45 @@ models. The likelier one leads: it lies where an ungated fit would. The other is
 
 import numpy as np
 
-from streamest.kernels import calibration, surprise
+from streamest.kernels import surprise
 from streamest.kernels.least_squares import opening
 from streamest.kernels.least_squares.changes import forget_coefficient, loosen
-from streamest.kernels.least_squares.covariance import add_forecast_bias
-from streamest.kernels.least_squares.factor import energy_of
-from streamest.kernels.least_squares.opening import OpeningPlan
-from streamest.kernels.least_squares.plan import COUNT, FACTOR, MASS, FitPlan
-from streamest.kernels.least_squares.report import coefficients
+from streamest.kernels.least_squares.contest import (
+    CONFIRMED,
+    EXPERIENCE,
+    LOOSENED,
+    ODDS,
+    RECENT,
+    RIVAL_ROWS,
+    RUNS,
+    SUPPORT,
+    SURE,
+    SURPRISE_RATE,
+    GatePlan,
+    forecast_both,
+    forecast_one,
+    learn,
+    note_value,
+)
+from streamest.kernels.least_squares.plan import COUNT, FACTOR, FitPlan
 from streamest.kernels.least_squares.step import (
-    absorb,
-    add_to_sums,
     clear_residuals,
+    given_sigma,
     noise_so_far,
     pass_over,
     pass_time,
     read_row,
+    residual_noise,
 )
 from streamest.kernels.least_squares.uncertainty import (
     calibrated_noise,
     dof_of_noise,
-    error_variance,
     tabled,
 )
 from streamest.kernels.rows import HEADER, JUMP, NO_INPUT, OK, OUTLIER
 from streamest.kernels.runtime.compiler import inline, kernel
-from streamest.kernels.runtime.memory import Floats, Routine
-from streamest.kernels.runtime.plans import Plan
+from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import copy, finite
-
-# The single values at `gate_at`. For each term, its run of surprises follows them.
-(
-    RIVAL_ROWS,  # rows since the two fits parted, or 0 if there is only one
-    ODDS,  # the logarithm of the odds on the changed fit, which leads if this is positive
-    SUPPORT,  # rows since then that have not surprised the changed fit
-    LOOSENED,  # whether all its coefficients may have changed
-    RECENT,  # counts down from the last surprise
-    SURPRISE_RATE,
-    REPEAT_RATE,  # of the target
-    VALUE_MEMORY,
-) = range(8)
-EXPERIENCE = VALUE_MEMORY + calibration.VALUE_MEMORY
-RUNS = EXPERIENCE + surprise.EXPERIENCE
 
 _RECENT_ROWS = 10.0
 _LEAST_RATE, _RATE_MEMORY = 0.01, 200.0
@@ -57,122 +54,15 @@ _LEAST_RATE, _RATE_MEMORY = 0.01, 200.0
 _LEAST_SHARE = 0.002
 # The share of breaks that move more than the intercept.
 _BEYOND_THE_LEVEL = 0.1
-# The odds stop at _SURE, so that one row can end a burst of wild values. At _REFUTED they end.
-_SURE, _REFUTED = 3.0, -7.0
+_REFUTED = -7.0  # the log odds at which the changed fit is dropped
 # A break is final after so many rows, beyond one for each term.
 _LASTING = 20
+# Once it has explained so many, it is what a further surprise departs from.
+_ESTABLISHED = 10.0
 # Surprises in the same direction, on successive rows that have a feature, are a change in it.
 _RUN = 3.0
+_NOISE_GROWTH = 9.0
 _ALL = -1
-# A target that repeats so often is rounded, and a step of its resolution is no surprise.
-_ROUNDED, _REPEAT_MEMORY = 0.1, 50.0
-_ROUNDING = 1e-28  # of a float, as a share of the targets' mean square
-
-
-class GatePlan(Plan):
-    fit: FitPlan
-    opening: OpeningPlan
-    review: Routine[Floats]
-    gate_at: int
-    rival_at: int  # to be indexed as a state
-    limits: Floats
-    jumps: float  # 0 to believe no surprise
-    raw: Floats  # the design row as it was read,
-    weight: float  # and its weight
-    rival_coefficients: Floats  # scratch
-
-
-@inline
-def _load(plan: GatePlan) -> None:
-    fit = plan.fit
-    copy(fit.design, plan.raw, fit.size)
-    fit.weight, fit.variance = plan.weight, 1.0 / plan.weight
-
-
-@kernel
-def _forecast(plan: GatePlan, state: Floats) -> tuple[float, float]:
-    """One fit's forecast and the variance of its error, as they are without the wind-up guard."""
-    fit = plan.fit
-    _load(plan)
-    fit.centre(state)
-    fit.forecast(state)
-    mean = fit.fitted[0] + fit.row[fit.offset_at] if finite(fit.leverage) else np.nan
-    variance = error_variance(fit, state)
-    return mean, plan.opening.least_variance if variance < plan.opening.least_variance else variance
-
-
-@kernel
-def _learn(plan: GatePlan, state: Floats, mean: float, variance: float) -> None:
-    """Learn the row, which this fit had forecast with this mean and variance."""
-    fit = plan.fit
-    _load(plan)
-    fit.follow(state)
-    fit.centre(state)
-    add_to_sums(fit, state)
-    absorb(fit, state, True)
-    fit.calibrate(state, fit.row[fit.targets_at] - mean, variance)
-
-
-@inline
-def _doubt(own: Floats) -> float:
-    """The rival's probability, or 0 if it is not plausible."""
-    plausible = own[RIVAL_ROWS] and abs(own[ODDS]) < _SURE
-    return 1.0 / (1.0 + float(np.exp(abs(own[ODDS])))) if plausible else 0.0
-
-
-@inline
-def _least_variance(plan: GatePlan, state: Floats) -> float:
-    """Without it the gate would keep only the rows that agree exactly, and σ would collapse."""
-    fit, own = plan.fit, state + plan.gate_at
-    energy = energy_of(fit, state + FACTOR)[fit.terms]
-    least = _ROUNDING * energy * fit.variance / state[MASS] if state[MASS] else 0.0
-    if own[REPEAT_RATE] > _ROUNDED:
-        return max(least, 3.0 * calibration.rounding_variance(own + VALUE_MEMORY))
-    return least
-
-
-@inline
-def _note_value(plan: GatePlan, state: Floats) -> None:
-    fit, own = plan.fit, state + plan.gate_at
-    calibration.is_informative(own + VALUE_MEMORY, fit.row[fit.targets_at], 0.0)
-    repeated = own[VALUE_MEMORY + calibration.REPEATS] > 0.0
-    own[REPEAT_RATE] += (repeated - own[REPEAT_RATE]) / min(state[COUNT] + 5.0, _REPEAT_MEMORY)
-    plan.opening.least_variance = _least_variance(plan, state)
-
-
-@inline
-def _forecasts(plan: GatePlan, state: Floats) -> tuple[float, float, float, float]:
-    """The leader's forecast and variance, then the rival's. It sets the row's outputs too."""
-    fit, own = plan.fit, state + plan.gate_at
-    copy(plan.raw, fit.design, fit.size)
-    plan.weight, plan.opening.least_variance = fit.weight, _least_variance(plan, state)
-    other = other_variance = np.nan
-    if own[RIVAL_ROWS]:
-        other, other_variance = _forecast(plan, state + plan.rival_at)
-    mean, variance = _forecast(plan, state)
-    doubt = _doubt(own) * (other - mean) ** 2
-    fit.predicted_std[0] = np.sqrt(variance + doubt if doubt > 0.0 else variance)
-    add_forecast_bias(fit, state)
-    fit.set_reach(state)
-    return mean, variance, other, other_variance
-
-
-def forecast_std(plan: GatePlan, state: Floats) -> int:
-    """The standard deviation of a reading, widened while both fits are plausible."""
-    read_row(plan.fit)
-    _forecasts(plan, state)
-    return 0
-
-
-def rival_bias(plan: GatePlan, state: Floats) -> int:
-    """The root mean square error that comes of the rival's perhaps being right."""
-    fit, doubt = plan.fit, _doubt(state + plan.gate_at)
-    if doubt:
-        coefficients(fit, state, fit.bias)
-        coefficients(fit, state + plan.rival_at, plan.rival_coefficients)
-        for i in range(fit.terms):
-            fit.bias[i] = np.sqrt(doubt) * (plan.rival_coefficients[i] - fit.bias[i])
-    return doubt > 0.0
 
 
 @inline
@@ -210,7 +100,7 @@ def _settle(plan: GatePlan, state: Floats) -> None:
     if real:
         kept[opening.LENGTH] = own[RIVAL_ROWS] if own[LOOSENED] else plan.opening.capacity + 1.0
         kept[opening.NEXT_REVIEW], kept[opening.AFTER_BREAK] = 0.0, 1.0
-    own[RIVAL_ROWS] = own[ODDS] = 0.0
+    own[RIVAL_ROWS] = own[ODDS] = own[CONFIRMED] = 0.0
 
 
 @kernel
@@ -227,19 +117,24 @@ def _fork(plan: GatePlan, state: Floats, term: int) -> None:
     share = min(max(share, _LEAST_SHARE), 1.0 - _LEAST_SHARE)
     odds = float(np.log(share / (1.0 - share)))
     if term != _ALL:
-        odds = _SURE
+        odds = SURE
     elif own[RIVAL_ROWS] and own[RECENT] == _RECENT_ROWS:  # a second wild row in a row is rare
         odds = max(odds, own[ODDS]) + np.log(_BEYOND_THE_LEVEL / (_LEAST_RATE + own[SURPRISE_RATE]))
     elif fit.intercept and finite(steady[FACTOR]) and not own[RECENT]:
         term = 0
+    # If loosened coefficients were not enough, the noise may have grown.
+    grown = (
+        _NOISE_GROWTH * residual_noise(fit, changed) if own[RIVAL_ROWS] and own[LOOSENED] else 0.0
+    )
     copy(changed + HEADER, steady + HEADER, fit.fit_width - HEADER)
     if term == _ALL:
-        error = fit.row[fit.targets_at] - _forecast(plan, steady)[0]
+        error = fit.row[fit.targets_at] - forecast_one(plan, steady)[0]
         noise = calibrated_noise(fit, steady) or noise_so_far(fit, steady, 0)
-        loosen(fit, changed, fit.leverage * noise / (error * error))
+        noise = max(noise if noise > 0.0 else 0.0, min(grown, plan.weight * error * error))
+        loosen(fit, changed, fit.leverage * noise / (error * error), noise)
     else:
         forget_coefficient(fit, changed, term)
-    _learn(plan, changed, np.nan, np.nan)
+    learn(plan, changed, np.nan, np.nan)
     own[RIVAL_ROWS], own[ODDS], own[SUPPORT], own[LOOSENED] = 1.0, odds, 0.0, term == _ALL
 
 
@@ -259,6 +154,8 @@ def _weigh(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
 
 @inline
 def _surprises(plan: GatePlan, state: Floats, error: float, variance: float) -> bool:
+    if plan.fit.noise_at and given_sigma(plan.fit, state):  # that is only a guess
+        return False
     limit, square = tabled(plan.limits, dof_of_noise(plan.fit, state)), error * error
     return square > variance * limit and square > opening.least_surprise(plan.opening)
 
@@ -286,11 +183,17 @@ def _judge(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
     )
     term = _run_of_surprises(plan, own, target - mean, surprised)
     unexplained = surprised and (term != _ALL or not rival_believes)
-    established = own[SUPPORT] >= 2.0 + own[LOOSENED] * (fit.terms + 1)
-    if unexplained and own[ODDS] > 0.0 and established:
-        _settle(plan, state)
+    lone = False
+    if unexplained and own[ODDS] > 0.0:
+        support = own[SUPPORT] - own[LOOSENED] * fit.terms
+        if support >= _ESTABLISHED:
+            _settle(plan, state)
+        else:  # the steady fit is kept for longer, in case this is a burst of wild values
+            lone = support >= 2.0 and term == _ALL and own[RECENT] < _RECENT_ROWS
     was_following = own[ODDS] > 0.0
-    if surprised and not plan.jumps:
+    if lone or (surprised and not plan.jumps):
+        own[RIVAL_ROWS] += lone
+        pass_over(fit, rival)
         pass_over(fit, state)
         taken, status = False, OUTLIER
     elif unexplained:
@@ -300,13 +203,13 @@ def _judge(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
     elif own[RIVAL_ROWS]:
         _weigh(plan, state, forecasts)
         if rival_believes:
-            _learn(plan, rival, other, other_variance)
+            learn(plan, rival, other, other_variance)
         else:
             pass_over(fit, rival)
         if surprised:
             pass_over(fit, state)
         else:
-            _learn(plan, state, mean, variance)
+            learn(plan, state, mean, variance)
         taken, status = not surprised if was_following else rival_believes, OK
         own[SUPPORT] += taken
         if surprised:
@@ -317,7 +220,7 @@ def _judge(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
         if _only_calibration_explains(plan, state, target - mean):
             _fork(plan, state, _ALL)
             own[ODDS] = min(own[ODDS], -1.0)
-        _learn(plan, state, mean, variance)
+        learn(plan, state, mean, variance)
         taken, status = True, OK
     opening.keep(plan.opening, state, plan.raw, plan.weight, taken)
     own[RECENT] = _RECENT_ROWS if surprised else max(own[RECENT] - 1.0, 0.0)
@@ -332,32 +235,34 @@ def _judge(plan: GatePlan, state: Floats, forecasts: tuple[float, float, float, 
 def _tidy(plan: GatePlan, state: Floats) -> None:
     """End a contest that is decided or has lasted too long, and review the first rows."""
     own, lasting = state + plan.gate_at, plan.fit.terms + _LASTING
-    own[ODDS] = min(own[ODDS], _SURE)
+    own[ODDS] = min(own[ODDS], SURE)
+    if own[ODDS] == SURE and own[SUPPORT] >= 2.0 and not own[CONFIRMED]:
+        own[CONFIRMED], plan.fit.confirmed_jump = 1.0, True
     refuted = own[ODDS] < _REFUTED and own[RIVAL_ROWS] > 1.0
-    if refuted or own[RIVAL_ROWS] >= (lasting if own[ODDS] == _SURE else 3 * lasting):
+    if refuted or own[RIVAL_ROWS] >= (lasting if own[ODDS] == SURE else 3 * lasting):
         _settle(plan, state)
     if own[ODDS] <= 0.0 and opening.is_due(plan.opening, state) and plan.review(state):
-        own[RIVAL_ROWS] = own[ODDS] = 0.0
+        own[RIVAL_ROWS] = own[ODDS] = own[CONFIRMED] = 0.0
 
 
 def step(plan: GatePlan, state: Floats) -> int:
     """Take in the row in the registers."""
     fit, own, kept = plan.fit, state + plan.gate_at, state + plan.opening.opening_at
-    status = read_row(fit)
+    status, fit.confirmed_jump = read_row(fit), False
     if status >= NO_INPUT:
         return status
     pass_time(fit, state)
     if own[RIVAL_ROWS]:
         pass_time(fit, state + plan.rival_at)
     kept[opening.WAITED] += fit.span
-    forecasts = _forecasts(plan, state)
+    forecasts = forecast_both(plan, state)
     if status != OK:
         kept[opening.SKIPPED] += 1.0
         pass_over(fit, state + plan.rival_at)
         pass_over(fit, state)
         return status
     predicted = fit.predicted[0]
-    _note_value(plan, state)
+    note_value(plan, state)
     status = _judge(plan, state, forecasts)
     residual = fit.residuals[0]
     _tidy(plan, state)

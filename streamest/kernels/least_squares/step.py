@@ -132,7 +132,13 @@ def noise_is_open(plan: FitPlan, state: Floats, target: int) -> bool:
     """Whether the residuals say nothing of σ: there are none, or a few rows merely agree."""
     factor = state + FACTOR
     rss = rss_of(plan, factor)[target * (plan.targets + 1)]
-    if rss > _ROUNDING_OF_SCATTER * energy_of(plan, factor)[plan.terms + target]:
+    if plan.estimate_at and state[RESIDUALS] < _ROWS_WITHOUT_NOISE:  # its factor holds residuals
+        mean = state[plan.sums_at] / state[COUNT]
+        return not (state[RESIDUALS] and rss > 1e3 * _ROUNDING * state[MASS] * mean * mean)
+    if (
+        plan.estimate_at
+        or rss > _ROUNDING_OF_SCATTER * energy_of(plan, factor)[plan.terms + target]
+    ):
         return not state[RESIDUALS]
     return not state[RESIDUALS] or _agree_by_chance(plan, state, target)
 

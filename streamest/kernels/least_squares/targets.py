@@ -80,12 +80,13 @@ def perform(task: TargetsTask, state: Floats) -> int:
         status = read_row(plan.singles[target])
         if status >= NO_INPUT:  # before any fit has changed
             return status
-    statuses, joint.nis = 0, np.nan
+    statuses, joint.nis, joint.confirmed_jump = 0, np.nan, False
     for target in range(joint.targets):
         single = plan.singles[target]
         single.arrival, single.span, single.detail = joint.arrival, joint.span, joint.detail
         status = _perform(single, task.task, _single_state(plan, state, target))
         statuses |= 1 << status
+        joint.confirmed_jump |= single.confirmed_jump
         joint.predicted[target] = single.predicted[0]
         joint.predicted_std[target] = single.predicted_std[0]
         joint.reach[target], joint.residuals[target] = single.reach[0], single.residuals[0]

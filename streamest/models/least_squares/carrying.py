@@ -159,6 +159,7 @@ class _Change:
                 rows, weights = self._old_rows(old_state)
                 added = [term for term, place in enumerate(self.terms) if place < 0]
                 rows = np.vstack([rows, np.eye(after.terms, after.size)[added]])
+                rows = np.ascontiguousarray(rows)
                 plan.set(rows=rows, weights=np.concatenate([weights, ridges[added]]))
                 residuals = add_rows(len(rows))
             if l2 != old_l2:

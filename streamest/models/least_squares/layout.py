@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamest.kernels.least_squares import gate, opening, uncertainty
+from streamest.kernels.least_squares import contest, opening, uncertainty
 from streamest.models.state import CLOCK, Part, Schema, count
 
 # The axes of a part. A design row has a column for each term and then for each target.
@@ -101,8 +101,8 @@ class Shape:
 
     def _gate_parts(self) -> Iterator[tuple[Part, Axes]]:
         yield count("contest_rows"), ()
-        yield self._part("contest", gate.SURPRISE_RATE - gate.ODDS)
-        yield self._part("surprises", gate.RUNS - gate.SURPRISE_RATE)
+        yield self._part("contest", contest.SURPRISE_RATE - contest.ODDS)
+        yield self._part("surprises", contest.RUNS - contest.SURPRISE_RATE)
         yield self._part("surprise_runs", TERM)
         yield count("opening_kept"), ()
         yield count("opening_length"), ()

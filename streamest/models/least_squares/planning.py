@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamest.kernels.least_squares import (
+    contest,
     gate,
     noise,
     opening,
@@ -105,12 +106,12 @@ def _add_gate(model: LinearModel, shape: Shape, plan: FitPlan) -> None:
     schema, probability, jumps = shape.schema, model.settings.gate or 1.0, model.settings.jumps
     strict = squared_t_limits(max(probability, _LEAST_OPENING_GATE))
     first = opening.OpeningPlan(plan, schema.at("opening_kept"), shape.opening_rows, strict)
-    own = gate.GatePlan(fit=plan, opening=first, review=Routine(opening.review, first))
+    own = contest.GatePlan(fit=plan, opening=first, review=Routine(opening.review, first))
     own.set(gate_at=schema.at("contest_rows"), rival_at=schema.at("rival_count") - HEADER)
     own.set(limits=squared_t_limits(probability), jumps=_DEFAULT_JUMPS if jumps is None else jumps)
     own.scratch(raw=shape.size, rival_coefficients=shape.terms)
-    names = "step", "forecast_std", "rival_bias"
-    plan.set(**{name: Routine(getattr(gate, name), own) for name in names})
+    plan.set(step=Routine(gate.step, own), forecast_std=Routine(contest.forecast_std, own))
+    plan.set(rival_bias=Routine(contest.rival_bias, own))
 
 
 def _add_uncertainty(model: LinearModel, plan: FitPlan) -> None:

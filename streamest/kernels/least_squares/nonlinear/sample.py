@@ -19,7 +19,7 @@ from streamest.kernels.runtime.simd import copy
 @kernel
 def uniform(seed: int) -> float:
     """A number in [0, 1) that looks random but follows from `seed`: SplitMix64."""
-    bits = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15)
+    bits = np.uint64(np.int64(seed)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
