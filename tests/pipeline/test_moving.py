@@ -65,6 +65,8 @@ def test_a_regression_is_retuned(tmp_path):
         "run", write_job(tmp_path, kalman=None, rls=rls | {"forgetting": 0.99}), "--keep-state"
     )
     assert state_of(job)["t_coef"].to_list() == pytest.approx(before.to_list())
+    wider = write_job(tmp_path, kalman=None, rls=rls | {"features": ["t", "y"]})
+    assert "New, and unknown at first: y_coef." in streamest("run", wider, "--keep-state").stderr
 
 
 @pytest.mark.parametrize("format", READERS)

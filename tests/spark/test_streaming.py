@@ -79,8 +79,9 @@ def test_expire_frees_idle_keys_whatever_a_few_clocks_say(stream, spark):
     stream.add(pl.DataFrame({"id": range(100), "t": 0.0, "x": 1.0}))
     stream.run(job, buckets=1)
     wild = pl.DataFrame({"id": [-1] * 600, "t": 1e9, "x": 1.0})
-    stream.add(pl.concat([pl.DataFrame({"id": range(100, 120), "t": 500.0, "x": 1.0}), wild]))
-    stream.run(job, buckets=1)
+    for time in 500.0, 501.0:  # it takes two micro-batches to move the bucket's time
+        stream.add(pl.concat([pl.DataFrame({"id": range(100, 120), "t": time, "x": 1.0}), wild]))
+        stream.run(job, buckets=1)
     stored = spark.read.format("statestore").load(str(stream.folder / "checkpoint"))
     [snapshot] = collected(stored.select("value.groupState.snapshot")).to_series().drop_nulls()
     assert sorted(map(int, decode_snapshot(snapshot).keys)) == [-1, *range(100, 120)]

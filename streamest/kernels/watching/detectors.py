@@ -93,7 +93,7 @@ def _watch_value(own: Floats, value: float) -> int:
 
 
 @inline
-def _watch_error(own: Floats, error: float, nis: float) -> int:
+def watch_error(own: Floats, error: float, nis: float) -> int:
     """Returns an event, or -1.
 
     Errors are judged by the key's own past errors, with their size and their persistence, so that
@@ -154,7 +154,7 @@ def after_row(plan: WatchPlan, slot: int, index: int) -> int:
             error = (error + 0.5 * period) % period - 0.5 * period
         if finite(error * error) and not values[IS_STUCK]:
             errors = state + (plan.shift_at + i * SHIFT_CELLS)
-            kind = _watch_error(errors, error, model.out[0])
+            kind = watch_error(errors, error, model.out[0])
             if kind >= 0:
                 add_event(events, row, index, slot, kind, i, error)
     return 0

@@ -13,6 +13,7 @@ from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
 from streamest_connectors.base import STANDARD_STREAM
 from streamest_connectors.batch import Request, TimeSpec
+from streamest_connectors.codecs.json import JsonCodec
 from streamest_connectors.merging import MergedInput
 from streamest_connectors.pacing import paced
 from streamest_connectors.parsing.frames import frame_batch
@@ -72,6 +73,10 @@ def write_feed(
     """Write to `output`, or else to the job's input. Returns the place."""
     if output is None and isinstance(job.input, MergedInput):
         raise UserError("The job has several inputs, and simulate writes one. Give --output.")
+    if output is None and job.input and job.input.codec not in (None, JsonCodec()):
+        raise UserError(
+            "simulate writes plain JSON messages, which this input does not take. Give --output."
+        )
     place = output or (job.input.options.path if job.input else STANDARD_STREAM)
     target = read_output(place, Path(), job.endpoints.connections)
     if target.files and target.files[0].exists():
