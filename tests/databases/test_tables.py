@@ -138,7 +138,9 @@ def test_a_changed_job_needs_restart(store, job, tmp_path):
     assert "model changed" in refusal("run", job)
     store.assert_like_a_replay(tmp_path)
     streamest("run", job, "--restart")
-    assert store.rows().columns[-1] != "y" and store.count() == 294
+    assert store.rows()["y"].null_count() == store.count() == 294
+    streamest("run", write_job(tmp_path, output=store.url(), kalman=LEVEL, keep="x"), "--restart")
+    assert {"x_raw", "y"} & set(store.rows().columns) == {"x_raw"}
 
 
 def test_a_refused_restart_leaves_the_old_rows(store, job, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from streamest.pipeline.sinks.database.sink import DatabaseSink
 from streamest_connectors.base import Outage
+from streamest_connectors.codecs.json import JsonCodec
 from streamest_connectors.mqtt.link import Link
 from streamest_connectors.mqtt.options import MqttOptions, parse_address
 from streamest_connectors.mqtt.subscriber import Subscriber
@@ -110,3 +111,18 @@ def test_a_flood_waits_at_the_broker_while_the_job_is_busy(broker, topic, monkey
         sizes = []
         wait_for(lambda: sizes.append(len(link.take(1000))) or sum(sizes) == 100)
     assert max(sizes) <= 20
+
+
+def test_an_outage_of_the_codec_loses_nothing(broker, topic, sqlite, tmp_path, monkeypatch):
+    def unreachable(*_, **__):
+        raise Outage("The schema registry is down")
+
+    job = write_job(tmp_path, input=f"{broker.url}/{topic}/#", output=sqlite.url())
+    with running(job) as tally:
+        wait_for(lambda: tally.commits)
+        with monkeypatch.context() as patch:
+            patch.setattr(JsonCodec, "decode", unreachable)
+            broker.publish(feed(tmp_path, topic, 100), qos=0)
+            wait_for(lambda: tally.in_outage)
+        wait_for(lambda: sqlite.count() >= 100)
+    assert_like_a_replay(sqlite.rows(), tmp_path)
