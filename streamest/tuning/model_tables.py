@@ -1,99 +1,159 @@
-"""Chooses and fits the model of a job that `init` writes, and gives the lines of its table."""
+"""Chooses, fits and checks the model of a job that `init` writes, and gives its lines."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from streamest.estimators.core.bank import StateBank
+import numpy as np
+
+from streamest.kernels import rows
 from streamest.models import build_model
-from streamest.models.kalman.motions.registry import MOTIONS
+from streamest.models.kalman.model import build
 from streamest.tuning.forgetting import fit_forgetting
 from streamest.tuning.guesses import Measured, job_line
-from streamest.tuning.likelihood import WIDE_GATE
-from streamest.tuning.motions import Choice, choose_motion
+from streamest.tuning.kalman import Search, share_of_jumps
+from streamest.tuning.likelihood import Tracks
+from streamest.tuning.parameters import completed, find_parameters, with_values
+from streamest.tuning.periods import Spectrum, find_seasons
+from streamest.tuning.result import span_text
+from streamest.tuning.scoring import Check, check, is_held_out
+from streamest.tuning.selection import GUARDS, Contest
 from streamest_connectors.batch import Batch
 
 _REWIND = 32
+_LEAPS = 0.05  # nothing that has a position leaps, so a surprise there is seldom real
+_EPOCH_SECONDS = 3e8  # a time beyond this is taken to count seconds from 1970
+_NO_BETTER, _WELL_COVERED = 1.1, 0.9
 
 
 def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) -> list[str]:
     """`batch` is a sample with each of `measured.columns`. `motion` is the user's own choice."""
-    gps, names = measured.gps, measured.readings
-    measure: dict[str, Any] = {}
-    if gps:
-        measure["position"] = {"lat": gps.lat, "lon": gps.lon}
-    for name in names:
-        measure[name] = {"angle": measured.angles[name]} if name in measured.angles else {}
-        if _clashes(name, [*names, *(("lat", "lon", "east", "north") if gps else ())]):
-            measure[name]["of"] = re.sub(r"\W|^(?=\d)", "_", name) + "_estimate"
-    motions = [motion] if motion else list(MOTIONS)
-    choice = choose_motion(measure, batch.numbers, batch.keys, batch.times, motions)
+    measure, time = _measure(measured), None if batch.times is None else ""
+    level = build(completed({"motion": "level", "measure": measure}), time, batch.numbers.columns)
+    tracks = Tracks.of(level, batch.numbers, batch.keys, batch.times)
+    early = tracks.take(np.flatnonzero(~is_held_out(tracks)))
+    stamped = batch.times is not None and batch.times.dtype.is_temporal()
+    by_calendar = stamped or bool(np.nanmedian(tracks.times) > _EPOCH_SECONDS)
+    contest = Contest(measure, early, find_seasons(Spectrum.of(early, level.readings), by_calendar))
+    winner = contest.winner(motion)
 
-    table = _fitted_table(choice)
-    lines = ["[kalman]", job_line("motion", choice.motion, _rivals(choice))]
-    lines.append(job_line("drift", table["drift"], f"fitted to {batch.height:,} rows"))
-    lines += _guards(table, batch, sum(fit.outliers for fit in choice.fits.values()))
-    lines += ["", "[kalman.measure]"]
-    for name, fit in choice.fits.items():
-        noise = next(it for place, it in fit.learned.items() if place.startswith("measure"))
-        lines.append(job_line(name, table["measure"][name], f"fitted noise: {noise}"))
-    return lines
+    searches, checks = {}, {}
+    for name in measure:
+        search = replace(contest.search(winner, name), tracks=tracks)
+        checks[name] = check(search.model_at(search.point, interval=GUARDS["interval"]), tracks)
+        searches[name] = search.finished()
+    table = _joined(searches, stamped)
+    if measured.gps:
+        table["jumps"] = min(table["jumps"], _LEAPS)
+    late = np.count_nonzero(tracks.run(level).statuses == rows.LATE)
+    return [*_lines(table, batch.height, not motion, int(late)), *check_lines(checks)]
 
 
 def regression_table(
     target: str, features: Sequence[str], batch: Batch, time: str | None
 ) -> list[str]:
     """`time` is the name by which a feature may use the time."""
-    table = {"target": target, "features": list(features)}
+    table = {"target": target, "features": list(features), **GUARDS}
     model = build_model("rls", table, time=time, columns=batch.numbers.columns)
-    fit = fit_forgetting("rls", table, model, batch.numbers, batch.keys, batch.times)
+    log = batch.numbers, batch.keys, batch.times
+    fit = fit_forgetting("rls", table, model, *log)
+    fitted = build_model("rls", fit.settings, time=time, columns=batch.numbers.columns)
+    found = check(fitted, Tracks.of(fitted, *log))
     return [
         "[rls]",
         job_line("target", target),
         job_line("features", list(features)),
         job_line("forgetting", fit.settings["forgetting"], fit.learned["forgetting"].remark),
+        *_guard_lines(table),
+        *check_lines({target: found}, "each forecast before it was learned"),
     ]
+
+
+def check_lines(
+    checks: Mapping[str, Check | None], how: str = "with a fit to the rows before them"
+) -> list[str]:
+    """Comments on how a job did, by reading."""
+    found = {name: it for name, it in checks.items() if it}
+    if not found:
+        return ["# Not checked: the log is too short to hold rows out of the fit."]
+    lines = [f"# Checked on the last {max(it.rows for it in found.values()):,} rows, {how}:"]
+    for name, it in found.items():
+        error = f"{it.error_ratio:.2f} times the last value's error"
+        facts = "it never changed" if math.isnan(it.error_ratio) else error
+        facts += f"; the interval covered {it.coverage:.0%}."
+        if it.error_ratio > _NO_BETTER:
+            facts += " Do not trust its forecasts."
+        if it.coverage < _WELL_COVERED - 1 / math.sqrt(it.rows):
+            facts += " Do not trust its interval."
+        lines.append(f"#   {name!r}: {facts}")
+    return lines
+
+
+def _measure(measured: Measured) -> dict[str, dict[str, Any]]:
+    gps, names = measured.gps, measured.readings
+    measure: dict[str, dict[str, Any]] = {}
+    if gps:
+        measure["position"] = {"lat": gps.lat, "lon": gps.lon}
+    for name in names:
+        measure[name] = {"angle": measured.angles[name]} if name in measured.angles else {}
+        if _clashes(name, [*names, *(("lat", "lon", "east", "north") if gps else ())]):
+            measure[name]["of"] = re.sub(r"\W|^(?=\d)", "_", name) + "_estimate"
+    return measure
 
 
 def _clashes(name: str, states: Sequence[str]) -> bool:
     """Whether a state of this name would be taken for another, or for a column of the output."""
-    stem = re.sub(r"(_rate|_accel)?(_std|_pred)?$", "", name, count=1)
+    ends = r"(_rate|_accel|_trend|_wander|_season_\w+)?(_pred)?(_std|_low|_high)?$"
+    stem = re.sub(ends, "", name, count=1)
     return name in ("dt", "status", "nis") or (stem != name and stem in states)
 
 
-def _fitted_table(choice: Choice) -> dict[str, Any]:
-    """Three digits are more than a log can tell."""
-    drift, measure = {}, {}
-    for name, fit in choice.fits.items():
-        entry = fit.settings["measure"][name]
-        drift[entry.get("of", name)], std = (
-            float(f"{it:.3g}") for it in (fit.settings["drift"], entry["std"])
-        )
-        measure[name] = entry | {"std": std} if len(entry) > 1 else std
-    only = next(iter(drift.values()))
-    return {"motion": choice.motion, "drift": drift if len(drift) > 1 else only, "measure": measure}
+def _joined(searches: Mapping[str, Search], stamped: bool) -> dict[str, Any]:
+    """One table for all entries of `measure`. Three digits are more than a log can tell."""
+    measure, by_path = {}, dict[Any, dict[str, Any]]()
+    for name, search in searches.items():
+        table = search.table_at(search.point)
+        entry = table["measure"][name]
+        for parameter in find_parameters(table):
+            value: float | str = float(f"{parameter.start:.3g}")
+            if parameter.path[0] == "measure":
+                measure[name] = entry | {"std": value} if len(entry) > 1 else value
+                continue
+            if parameter.is_duration and stamped:
+                value = span_text(parameter.start)
+            by_path.setdefault(parameter.path, {})[entry.get("of", name)] = value
+    values = {at: it if len(it) > 1 else next(iter(it.values())) for at, it in by_path.items()}
+    for number, season in enumerate(table.get("seasons", ())):
+        period = season["period"]
+        values["seasons", number, "period"] = span_text(period, 6) if stamped else _tidy(period)
+    counts = [it.run().surprises() for it in searches.values()]
+    jumps = share_of_jumps(*np.sum(counts, axis=0).tolist())
+    return with_values(table, values) | {"measure": measure, "jumps": jumps}
 
 
-def _guards(table: dict[str, Any], batch: Batch, outliers: int) -> list[str]:
-    """A gate and a history, if the sample shows a need for them."""
-    time = None if batch.times is None else ""
-    model = build_model("kalman", table, time=time, columns=batch.numbers.columns)
-    found = StateBank(model, "prediction").filter(batch.numbers, batch.keys, batch.times).table
-    by_chance = (1 - WIDE_GATE) * batch.height * len(table["measure"])
-    lines = []
-    if (
-        outliers > 3 * by_chance + 3
-        or (found["nis"].to_numpy() > 50 + 2 * len(model.readings)).any()
-    ):
-        lines.append(
-            job_line("gate", WIDE_GATE, "guessed: the log has wild values or sudden jumps")
-        )
-    if late := (found["status"] == "late").sum():
+def _tidy(number: float) -> float:
+    return round(number) if number % 1 == 0 else float(f"{number:.6g}")
+
+
+def _lines(table: Mapping[str, Any], count: int, guessed: bool, late: int) -> list[str]:
+    lines = ["[kalman]", job_line("motion", table["motion"], "guessed by its forecasts" * guessed)]
+    lines.append(job_line("drift", table["drift"], f"fitted to {count:,} rows"))
+    lines += [job_line(key, table[key]) for key in ("damping", "seasons", "wander") if key in table]
+    lines += _guard_lines(table)
+    if late:
         lines.append(job_line("rewind", _REWIND, f"guessed: rows came late ({late:,} of them)"))
-    return lines
+    if len(table["measure"]) == 1:
+        return [*lines, job_line("measure", table["measure"])]
+    return [*lines, "", "[kalman.measure]", *(job_line(*it) for it in table["measure"].items())]
 
 
-def _rivals(choice: Choice) -> str:
-    others = {name: it for name, it in choice.log_likelihoods.items() if name != choice.motion}
-    listed = ", ".join(f"{name} {value:+,.0f}" for name, value in others.items())
-    return listed and f"guessed by log-likelihood: {listed}"
+def _guard_lines(table: Mapping[str, Any]) -> list[str]:
+    remarks = {
+        "gate": "a reading beyond this is either wild or a real change",
+        "jumps": "the share of those that are real",
+        "calibrate": "each key learns its own noise",
+        "interval": "",
+    }
+    return [job_line(key, table[key], remark) for key, remark in remarks.items() if key in table]

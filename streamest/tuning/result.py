@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 
@@ -38,6 +39,19 @@ class Fit:
             facts.append(f"log-likelihood {self.log_likelihood:.2f}")
         lines = (f"  {name} = {learned}" for name, learned in self.learned.items())
         return "\n".join([", ".join(facts), *lines])
+
+
+def span_text(seconds: float, digits: int = 3) -> str:
+    """As a job would give it.
+
+    >>> span_text(604_800), span_text(5400), span_text(0.25), span_text(31_557_600, 6)
+    ('1w', '1.5h', '250ms', '365.25d')
+    """
+    units = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+    if seconds % units["w"]:
+        del units["w"]
+    unit, size = next((it for it in units.items() if seconds >= it[1]), ("ms", 1e-3))
+    return f"{Decimal(f'{seconds / size:.{digits}g}'):f}{unit}"
 
 
 def rounded(value: float, stderr: float = math.nan) -> float:

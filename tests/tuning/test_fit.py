@@ -23,9 +23,10 @@ def drawn(rows=3000, keys=1, seed=0, **table):
 
 
 def assert_recovered(kf, truth):
-    assert kf.fitted.learned.keys() == truth.keys()
-    for name, learned in kf.fitted.learned.items():
-        assert abs(learned.value - truth[name]) < 3.5 * learned.stderr < 0.5 * truth[name]
+    assert kf.fitted.learned.keys() - {"jumps"} == truth.keys()
+    for name, value in truth.items():
+        learned = kf.fitted.learned[name]
+        assert abs(learned.value - value) < 3.5 * learned.stderr < 0.5 * value
 
 
 @pytest.mark.parametrize("start", [1, 1e-8, 1e8, None])
@@ -72,7 +73,10 @@ def test_a_gate_keeps_outliers_and_a_jump_out_of_the_fit(share):
     wild = (random.random(3000) < share) * random.choice([-1e4, -50, 50, 1e4], 3000)
     log = log.with_columns(x=pl.col("x") + wild + 1e3 * (np.arange(3000) > 2000))
     kf = KalmanFilter(motion="constant_velocity", measure=["x"], gate=0.999).fit(log)
-    assert_recovered(kf, {"drift": 0.1, "measure.x": 1})
+    # The tail that holds the wild values scales with the noise, so each pulls on it a little.
+    assert kf.measure["x"] == pytest.approx(1, abs=0.05 + share)
+    assert kf.drift == pytest.approx(0.1, rel=0.2 + share)
+    assert kf.jumps < 0.1 + 2.5 * share if share else kf.jumps > 0.6
     assert kf.fitted.outliers == pytest.approx(np.count_nonzero(wild), rel=0.05, abs=8)
 
 
@@ -172,7 +176,7 @@ def test_a_job_without_noise_levels_is_completed(tmp_path, measure):
     assert "`streamest fit` can learn it" in refusal("run", job)
     streamest("fit", job, "--write")
     assert tomllib.loads(job.read_text())["kalman"]["drift"] == pytest.approx(0.5, rel=0.1)
-    assert "mean NIS 2" in streamest("run", job).stderr.splitlines()[-1]
+    assert "mean NIS 2" in streamest("run", job).stderr
 
 
 @pytest.mark.parametrize(

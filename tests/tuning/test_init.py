@@ -41,7 +41,7 @@ def test_is_nearly_as_good_as_the_true_model(tmp_path, motion, unit, step):
     streamest("run", tmp_path / "job.toml")
     job, _, ours = init_and_run(tmp_path, tmp_path / "in.csv")
     assert (job["time"], job["key"], job["kalman"]["motion"]) == ("t", "id", motion)
-    assert (list(job["kalman"]["measure"]), job["kalman"].get("gate")) == (["x", "y"], None)
+    assert (list(job["kalman"]["measure"]), job["kalman"].get("gate")) == (["x", "y"], 0.999)
     log, best = pl.read_csv(tmp_path / "in.csv"), pl.read_csv(tmp_path / "out.csv")
     for name in "xy":
         errors = [

@@ -1,5 +1,6 @@
 """Completes a job from the first rows of its input."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping
@@ -21,16 +22,31 @@ from streamest.tuning.likelihood import Tracks
 from streamest.tuning.parameters import starting_table
 from streamest.tuning.result import Fit
 
+# The comments of `init` that tell of the numbers which it found, and which new ones would outdate.
+_FITTED = re.compile(
+    r"""(?<=  # )(fitted( to| noise:)|one-step RMS error|forgetting does not) [^"'\r\n]*(?=\r?$)""",
+    re.MULTILINE,
+)
+_CHECKED = re.compile(r"^# Checked on .*\n?(#   .*\n?)*", re.MULTILINE)
+
 
 def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) -> tuple[Fit, str]:
     """What was learned, and the job's text with that in its place."""
-    job = load_job(path, input=input, amend=lambda table: _with_starts(table, fixed))
+    given: dict[str, Any] = {}
+
+    def with_starts(table: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(table.get("kalman"), dict):
+            return table
+        given.update(table["kalman"])
+        return table | {"kalman": starting_table(given, fixed)}
+
+    job = load_job(path, input=input, amend=with_starts)
     with Runner(job) as runner:
         batches = list(runner.preview(rows))
     batches = [batch for batch in batches if batch.table.height] or batches[:1]
     model, log = runner.prepared.model, _joined(batches)
     if isinstance(model, KalmanModel):
-        fit = fit_kalman(job.model_table, model, Tracks.of(model, *log), fixed)
+        fit = fit_kalman(given, model, Tracks.of(model, *log), fixed)
     elif fixed:
         raise UserError("--fix is for a Kalman filter. Least squares has only its forgetting.")
     else:
@@ -38,6 +54,8 @@ def fit_job(path: Path, input: str | None, rows: int, fixed: Collection[str]) ->
     document = tomlkit.parse(jobfile.read_text(path))
     _update(document, job.kind, fit.settings)
     text = tomlkit.dumps(document)
+    if fit.settings != job.model_table:
+        text = _FITTED.sub(f"fitted to {fit.rows:,} rows", _CHECKED.sub("", text))
     return fit, text if text.endswith("\n") else text + "\n"
 
 
@@ -58,12 +76,6 @@ def _joined(batches: list[OutputRows]) -> tuple[pl.DataFrame, pl.Series | None, 
     return numbers, pl.concat(keys) if keys else None, pl.concat(times) if times else None
 
 
-def _with_starts(table: dict[str, Any], fixed: Collection[str]) -> dict[str, Any]:
-    if not isinstance(table.get("kalman"), dict):
-        return table
-    return table | {"kalman": starting_table(table["kalman"], fixed)}
-
-
 def _update(parent: Any, at: str | int, new: Any) -> None:
     """Change only the numbers that differ, so that comments, layout and `${NAME}` stay."""
     old = parent[at] if isinstance(at, int) or at in parent else None
@@ -75,5 +87,5 @@ def _update(parent: Any, at: str | int, new: Any) -> None:
             _update(old, index, value)
     elif isinstance(new, Mapping):
         parent[at] = tomlkit.value(jobfile.as_toml(new))
-    elif not isinstance(old, str) and old != new:
+    elif old != new and not (isinstance(old, str) and "${" in old):
         parent[at] = new
