@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from streamest.kernels.calibration import REPEATS, VALUE_MEMORY, learn_widening
-from streamest.kernels.kalman.factor import variance_along
-from streamest.kernels.kalman.plan import KalmanPlan, factor_of, is_used, noise_of
+from streamest.kernels.kalman.covariance import variance_of_sum
+from streamest.kernels.kalman.plan import KalmanPlan, is_used, noise_of
 from streamest.kernels.rows import LATE
 from streamest.kernels.runtime.compiler import inline
 from streamest.kernels.runtime.memory import Floats, Ints, Routine
@@ -46,8 +46,9 @@ def foresee(own: IntervalPlan, estimate: Floats) -> int:
     plan = own.filter
     for i in range(plan.readings):
         if not _update_gives_it(own, i):
-            factor = factor_of(plan, estimate, plan.block_of_reading[i])
-            variance = variance_along(factor, plan.H + i * plan.size, plan.size)
+            variance = variance_of_sum(
+                plan, estimate, plan.block_of_reading[i], plan.H + i * plan.size
+            )
             own.foreseen[i] = variance + noise_of(plan, i)
     return 0
 

@@ -32,7 +32,8 @@ class KalmanPlan(RowPlan):
     blocks: int
     unknowns_at: int  # in an estimate
     estimate_width: int
-    plain: bool  # the place of a factor holds the covariance itself, as `banded` describes
+    plain: bool  # the covariance is held as `plain.storage` describes, and not as factors
+    plain_at: int  # in an estimate
     estimates: int  # the one reported, then one for each mode
     track_width: int  # of the part of a state that the filter itself advances
 
@@ -68,6 +69,8 @@ class KalmanPlan(RowPlan):
     decorrelate: Routine[Floats]  # fills `rows`, `noise` and `innovations`
     move_unknowns: Routine[Floats, int]  # of a block
     start_stationary: Routine[Floats, int]  # of a block: gives unknowns that fade their law
+    adopt_prior: Routine[Floats, int]  # if plain: takes over a block that was given a factor
+    project_plain: Routine[Floats, int, Floats, Floats]  # (estimate, block, h, variance and mean)
     observe_rare: Routine[Floats, int]  # a reading without noise, or one that meets unknowns
 
     # Results of the last step.

@@ -42,7 +42,7 @@ LOG_TWO_PI = math.log(2 * math.pi)
 
 def unrolled_size(plan: KalmanPlan) -> int:
     """The size to compile for, or 0 for the code that takes any."""
-    return plan.size if plan.size <= _LARGEST_UNROLLED else 0
+    return plan.size if plan.size <= _LARGEST_UNROLLED and not plan.plain else 0
 
 
 def add_recursion(plan: KalmanPlan) -> None:
@@ -52,6 +52,8 @@ def add_recursion(plan: KalmanPlan) -> None:
     plan.scratch(gains=count * plan.size, moved=plan.states, correction=plan.states)
     plan.scratch(noise_factor=plan.blocks * packed_size(plan.size))
     plan.scratch(work=transform_scratch(plan.size))
+    if plan.plain:
+        return
     plan.set(predict=predictor(unrolled_size(plan)), update=updater(unrolled_size(plan)))
     plan.set(move_unknowns=move_unknowns, observe_rare=observe_rare)
 
@@ -145,7 +147,7 @@ def multiply_likelihood(estimate: Floats, variance: float) -> None:
 
 
 @inline
-def _independent_noise(plan: KalmanPlan, i: int) -> float:
+def independent_noise(plan: KalmanPlan, i: int) -> float:
     return plan.noise[i] if plan.decorrelate else noise_of(plan, i)
 
 
@@ -172,7 +174,7 @@ def observe_rare(plan: KalmanPlan, estimate: Floats, i: int) -> int:
     h, gain, noise = (
         plan.rows + i * plan.size,
         plan.gains + i * plan.size,
-        _independent_noise(plan, i),
+        independent_noise(plan, i),
     )
     plan.variances[i] = observe_any(plan, estimate, plan.block_of_reading[i], h, noise, gain)
     return 0
@@ -200,7 +202,7 @@ def updater(unrolled: int) -> Callable[[KalmanPlan, Floats], int]:
                 continue
             h, gain, block = plan.rows + i * size, plan.gains + i * size, plan.block_of_reading[i]
             if not plan.steady:
-                noise = _independent_noise(plan, i)
+                noise = independent_noise(plan, i)
                 if noise and not unknowns_of(plan, estimate, block)[0]:
                     factor = factor_of(plan, estimate, block)
                     found = stack(unrolled) if unrolled else gain

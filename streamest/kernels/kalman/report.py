@@ -48,7 +48,8 @@ class ReportPlan(Plan):
     def __init__(self, filter: KalmanPlan) -> None:
         super().__init__(filter=filter, states=filter.states, extras=[])
         self.scratch(shown=filter.track_width, covariance=packed_size(filter.size))
-        filter.set(report=Routine(reporter(unrolled_size(filter)), self))
+        if not filter.plain:
+            filter.set(report=Routine(reporter(unrolled_size(filter)), self))
 
     def allow_describing(self) -> None:
         """Compile `describe`, which only some features call."""

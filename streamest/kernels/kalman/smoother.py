@@ -52,7 +52,31 @@ class SmootherPlan(Plan):
         size = filter.size
         self.scratch(carried=filter.track_width, state=filter.track_width, whitened=2 * size**2)
         self.scratch(gains=size**2, miss=size, vectors=2 * size, rare_gain=size)
-        self.set(smooth_back=smoother(unrolled_size(filter)))
+        if not filter.plain:
+            self.set(smooth_back=smoother(unrolled_size(filter)))
+
+
+@inline
+def whiten_motion(own: SmootherPlan, block: int, size: int) -> None:
+    """Turn the next state into readings whose noise is independent."""
+    plan, dt, rows = own.filter, own.carried[SPAN], own.whitened
+    if dt != own.whitened_dt:
+        fill(rows, 0.0, 2 * size * size)
+        for i in range(size):
+            copy(rows + 2 * i * size, plan.F + (block * size + i) * size, size)
+            rows[(2 * i + 1) * size + i] = 1.0
+        whiten(rows, 2 * size, plan.noise_factor + block * triangle(size), size)
+        own.whitened_dt = dt if own.only_by_dt and plan.blocks == 1 else np.nan
+
+
+@inline
+def gather_gain(gains: Floats, h: Floats, gain: Floats, news: Floats, size: int) -> None:
+    """Add one such reading's gain. Then `news` gives its innovation from the next state."""
+    copy(news, h + size, size)
+    for j in range(size):
+        add_scaled(news, -h[j], gains + j * size, size)
+    for j in range(size):
+        add_scaled(gains + j * size, gain[j], news, size)
 
 
 @inline
@@ -60,31 +84,20 @@ def _condition_on_next(
     own: SmootherPlan, estimate: Floats, block: int, size: int, gains: Floats, vectors: Floats
 ) -> None:
     """Give a block its covariance were the next state known, and `gains` the gain from that."""
-    plan, dt = own.filter, own.carried[SPAN]
+    plan, gain, news = own.filter, vectors, vectors + size
     noise, factor = plan.noise_factor + block * triangle(size), factor_of(plan, estimate, block)
-    gain, news, rows = vectors, vectors + size, own.whitened
-    if dt != own.whitened_dt:
-        fill(rows, 0.0, 2 * size * size)
-        for i in range(size):
-            copy(rows + 2 * i * size, plan.F + (block * size + i) * size, size)
-            rows[(2 * i + 1) * size + i] = 1.0
-        whiten(rows, 2 * size, noise, size)
-        own.whitened_dt = dt if own.only_by_dt and plan.blocks == 1 else np.nan
+    whiten_motion(own, block, size)
     fill(gains, 0.0, size * size)
     for i in range(size):
-        h, variance = rows + 2 * i * size, plan.noise_scale[block] * noise[triangle(i) + i]
-        if is_jump(own, block) and own.may_jump[block * size + i]:
+        if is_skipped(own, block, i):
             continue
+        h, variance = own.whitened + 2 * i * size, plan.noise_scale[block] * noise[triangle(i) + i]
         if variance and not unknowns_of(plan, estimate, block)[0]:
             observe(factor, h, variance, gain, size)
         else:
             observe_any(plan, estimate, block, h, variance, own.rare_gain)
             copy(gain, own.rare_gain, size)
-        copy(news, h + size, size)
-        for j in range(size):
-            add_scaled(news, -h[j], gains + j * size, size)
-        for j in range(size):
-            add_scaled(gains + j * size, gain[j], news, size)
+        gather_gain(gains, h, gain, news, size)
 
 
 @kernel
@@ -116,6 +129,12 @@ def take_filtered(own: SmootherPlan, filtered: Floats) -> bool:
 def is_jump(own: SmootherPlan, block: int) -> bool:
     """What follows a jump tells nothing of what came before it."""
     return own.jumped_at != 0 and own.carried[own.jumped_at + block] != 0.0
+
+
+@inline
+def is_skipped(own: SmootherPlan, block: int, i: int) -> bool:
+    """Whether a jump has broken this state, in a block that goes on."""
+    return is_jump(own, block) and own.may_jump[block * own.filter.size + i] != 0.0
 
 
 @functools.cache

@@ -107,6 +107,7 @@ def begin(own: StartPlan, state: Floats, how: int) -> int:
             for block in range(plan.blocks):
                 factorise(factor_of(plan, estimate, block), own.P0 + block * size * size, size)
                 unknowns_of(plan, estimate, block)[0] = 0.0
+                plan.adopt_prior(estimate, block)
     end = ESTIMATE + plan.estimates * plan.estimate_width
     fill(state + end, 0.0, own.learned_at - end)
     state[SPAN] = AFRESH

@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from streamest.kernels.kalman.covariance import project
-from streamest.kernels.kalman.plan import ESTIMATE, KalmanPlan
+from streamest.kernels.kalman.factor import padded
+from streamest.kernels.kalman.plain.augmented import offset_if_determined, reading_variance
+from streamest.kernels.kalman.plain.storage import covariance_of
+from streamest.kernels.kalman.plan import ESTIMATE, MEAN, KalmanPlan, unknowns_of
 from streamest.kernels.kalman.report import (
     ReportPlan,
     described_count,
@@ -39,9 +42,10 @@ class SummaryPlan(Plan):
     starts: Ints  # where the terms of each sum begin, and those of the last end
     states: Ints  # of each term, within its block
     weights_at: Ints  # of each term: where a track holds its weight, or 0 for a weight of 1
-    # Scratch, with a row for each sum.
-    weights: Floats
-    roots: Floats
+    # Scratch.
+    weights: Floats  # of each term
+    h: Floats
+    roots: Floats  # for each sum: the part of its covariance that is held as factors
 
 
 def add_summary(reporter: ReportPlan, sums: list[list[tuple[int, int]]]) -> None:
@@ -50,29 +54,79 @@ def add_summary(reporter: ReportPlan, sums: list[list[tuple[int, int]]]) -> None
     own = SummaryPlan(reporter=reporter, starts=np.cumsum([0, *map(len, sums)]))
     own.set(block_of=np.array([each[0][0] // plan.size for each in sums], np.int64))
     own.set(states=terms[:, 0] % plan.size, weights_at=terms[:, 1].copy())
-    own.scratch(weights=len(sums) * plan.size, roots=len(sums) * plan.size)
+    own.scratch(weights=len(terms), h=plan.size, roots=len(sums) * plan.size)
+    describe = describe_plain if plan.plain else describe_factored
     reporter.set(states=len(sums), describe=Routine(describe, own))
     plan.set(report=Routine(report, own))
 
 
 @inline
-def _covariance(own: SummaryPlan, a: int, b: int) -> float:
-    size = own.reporter.filter.size
-    if own.block_of[a] != own.block_of[b]:
+def _find_weights(own: SummaryPlan, state: Floats) -> None:
+    for term in range(own.starts[own.reporter.states]):
+        own.weights[term] = state[own.weights_at[term]] if own.weights_at[term] else 1.0
+
+
+@inline
+def _as_row(own: SummaryPlan, k: int) -> Floats:
+    fill(own.h, 0.0, own.reporter.filter.size)
+    for term in range(own.starts[k], own.starts[k + 1]):
+        own.h[own.states[term]] = own.weights[term]
+    return own.h
+
+
+@inline
+def _plain_covariance(own: SummaryPlan, estimate: Floats, a: int, b: int) -> float:
+    """The part that P holds."""
+    plan, total = own.reporter.filter, 0.0
+    P = covariance_of(plan, estimate, own.block_of[a])
+    for term in range(own.starts[a], own.starts[a + 1]):
+        column, partial = P + own.states[term] * padded(plan.size), 0.0
+        for other in range(own.starts[b], own.starts[b + 1]):
+            partial += own.weights[other] * column[own.states[other]]
+        total += own.weights[term] * partial
+    return total
+
+
+@inline
+def _covariance(own: SummaryPlan, estimate: Floats, a: int, b: int) -> float:
+    """Of two sums that have just been described."""
+    plan, block = own.reporter.filter, own.block_of[a]
+    if block != own.block_of[b]:
         return 0.0
-    return dot(own.roots + a * size, own.roots + b * size, size)
+    count = int(unknowns_of(plan, estimate, block)[0]) if plan.plain else plan.size
+    factored = dot(own.roots + a * plan.size, own.roots + b * plan.size, count)
+    return factored + _plain_covariance(own, estimate, a, b) if plan.plain else factored
 
 
-def describe(own: SummaryPlan, state: Floats, out: Floats) -> int:
+def describe_factored(own: SummaryPlan, state: Floats, out: Floats) -> int:
     plan, count = own.reporter.filter, own.reporter.states
+    _find_weights(own, state)
     for k in range(count):
-        weights, root = own.weights + k * plan.size, own.roots + k * plan.size
-        fill(weights, 0.0, plan.size)
-        for term in range(own.starts[k], own.starts[k + 1]):
-            weights[own.states[term]] = state[own.weights_at[term]] if own.weights_at[term] else 1.0
-        out[k] = project(plan, state + ESTIMATE, own.block_of[k], weights, root)
+        root = own.roots + k * plan.size
+        out[k] = project(plan, state + ESTIMATE, own.block_of[k], _as_row(own, k), root)
         if plan.detail >= STD:
-            out[count + k] = math.sqrt(_covariance(own, k, k)) + 0.0 * out[k]
+            out[count + k] = math.sqrt(dot(root, root, plan.size)) + 0.0 * out[k]
+    return 0
+
+
+def describe_plain(own: SummaryPlan, state: Floats, out: Floats) -> int:
+    plan, count, estimate = own.reporter.filter, own.reporter.states, state + ESTIMATE
+    _find_weights(own, state)
+    for k in range(count):
+        block, mean, variance = own.block_of[k], 0.0, 0.0
+        means, unknowns = estimate + (MEAN + block * plan.size), unknowns_of(plan, estimate, block)
+        for term in range(own.starts[k], own.starts[k + 1]):
+            mean += own.weights[term] * means[own.states[term]]
+        if plan.detail >= STD or unknowns[0]:
+            variance = max(_plain_covariance(own, estimate, k, k), 0.0)
+        if unknowns[0]:
+            h, root = _as_row(own, k), own.roots + k * plan.size
+            known = variance + reading_variance(plan, estimate, block, h)
+            mean += offset_if_determined(plan, estimate, block, h, known, root)
+            variance += dot(root, root, int(unknowns[0]))
+        out[k] = mean
+        if plan.detail >= STD:
+            out[count + k] = math.sqrt(variance) + 0.0 * mean
     return 0
 
 
@@ -83,11 +137,12 @@ def report(own: SummaryPlan, state: Floats) -> int:
     means = write_forecasts(reporter)
     if plan.detail >= STATE:
         widened = plan.detail >= STD and reporter.widen(state, reporter.shown)
-        reporter.describe(reporter.shown if widened else state, means)
+        shown = reporter.shown if widened else state
+        reporter.describe(shown, means)
         out = means + described_count(reporter)
         for a in range(reporter.states if plan.detail >= COVARIANCE else 0):
             for b in range(a + 1, reporter.states):
-                out[0] = _covariance(own, a, b) + 0.0 * means[a] * means[b] + 0.0
+                out[0] = _covariance(own, shown + ESTIMATE, a, b) + 0.0 * means[a] * means[b] + 0.0
                 out = out + 1
         write_extras(reporter, state, out)
     return 0
