@@ -191,7 +191,7 @@ def test_a_step_goes_to_the_trend_and_hindsight_crosses_it(size):
     table, smoothed = kf.filter(frame), kf.smooth(frame)
     assert table["status"][25] == "jump"
     assert (table["y"] - frame["truth"])[26:].abs().max() < 1
-    assert (smoothed["y_trend"] - 50 - size * (frame["t"] >= 25)).abs().max() < 0.4
+    assert (smoothed["y_trend"] - 50 - size * (frame["t"] >= 25).cast(float)).abs().max() < 0.4
     assert smoothed["y_season_12_std"][24] < 0.6 * table["y_season_12_std"][24]
 
 

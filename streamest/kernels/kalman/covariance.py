@@ -7,11 +7,26 @@ import numpy as np
 from streamest.kernels.kalman.diffuse import most_seen
 from streamest.kernels.kalman.factor import add_outer, padded, variance_along, variance_of
 from streamest.kernels.kalman.plain import banded
-from streamest.kernels.kalman.plain.storage import REACH, RIGHT_SIDE, covariance_of, vector_of
+from streamest.kernels.kalman.plain.storage import (
+    REACH,
+    RIGHT_SIDE,
+    covariance_of,
+    row_of,
+    vector_of,
+)
 from streamest.kernels.kalman.plan import MEAN, KalmanPlan, factor_of, triangle, unknowns_of
 from streamest.kernels.runtime.compiler import inline, kernel
 from streamest.kernels.runtime.memory import Floats
 from streamest.kernels.runtime.simd import add_scaled, dot, fill, stack
+
+
+@inline
+def holds_mean(plan: KalmanPlan, estimate: Floats, block: int) -> bool:
+    """Whether the mean's place holds the mean. During a plain start, it holds only a part of it."""
+    R, partial = factor_of(plan, estimate, block), False
+    for j in range(int(unknowns_of(plan, estimate, block)[0]) if plan.plain else 0):
+        partial |= row_of(R, j, plan.size)[j] != 0.0
+    return not partial
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from streamest.kernels import rows
 from streamest.kernels.kalman.plan import AFRESH
 from streamest.models.kalman.description import Description
-from streamest.models.kalman.moments import Moments, read_moments, write_moments
+from streamest.models.kalman.moments import Moments, is_plain, read_moments, write_moments
 from streamest.models.state import DamagedState, Layout, Schema, check_layout
 
 _FLOATS_AT_ONCE = 2**22
@@ -35,6 +35,7 @@ def carry(model: Description, states: np.ndarray, stored: Layout, schema: Schema
     )
     if (
         alike
+        and is_plain(stored) == is_plain(schema.layout)
         and not schema.misfits(stored)
         and ("history" in stored.places or "history" not in schema)
     ):
@@ -51,9 +52,8 @@ def carry(model: Description, states: np.ndarray, stored: Layout, schema: Schema
 def _converted(model: Description, old: np.ndarray, stored: Layout, schema: Schema) -> np.ndarray:
     labels, sources = schema.layout.labels, _sources(model, stored, schema)
     blocks = _blocks(schema.layout)
-    same_form = _blocks(stored) == blocks and np.array_equal(
-        sources, np.arange(len(stored.labels["states"]))
-    )
+    same_storage = _blocks(stored) == blocks and is_plain(stored) == is_plain(schema.layout)
+    same_form = same_storage and np.array_equal(sources, np.arange(len(stored.labels["states"])))
     renamed = [name for names in _BY_NAME.values() for name in names]
     dropped = {*schema.misfits(stored), *renamed, *(() if same_form else _BY_BLOCK)}
     kept = {
@@ -62,7 +62,11 @@ def _converted(model: Description, old: np.ndarray, stored: Layout, schema: Sche
         if name not in dropped and not name.startswith(_OF_THE_ESTIMATE)
     }
     if not same_form:
-        kept = {name: place for name, place in kept.items() if not name.startswith("unknown")}
+        kept = {
+            name: place
+            for name, place in kept.items()
+            if not name.startswith(("unknown", "plain."))
+        }
     new = schema.restore(old, Layout(stored.width, kept, labels))
     for label, names in _BY_NAME.items():
         places = _places(labels.get(label, []), stored.labels.get(label, []))
@@ -92,7 +96,12 @@ def estimate_prefixes(model: Description) -> list[str]:
 
 
 def with_prior(model: Description, moments: Moments) -> Moments:
-    """Unknown states stay so, unless the model cannot work without a value for them."""
+    """Unknown states stay so, unless the model cannot work without a value for them.
+
+    Wander is never unknown, since it has a stationary law.
+    """
+    if model.signals:
+        moments = _with_stationary_laws(model.signals.stationary_variances(), moments)
     if not (model.nonlinear and model.prior):
         return moments
     x0, P0 = model.prior
@@ -100,6 +109,14 @@ def with_prior(model: Description, moments: Moments) -> Moments:
     rows_new, columns_new = unknown[:, None, :, None], unknown[:, None, None, :]
     squares = np.where(rows_new | columns_new, P0 * (rows_new & columns_new), moments.squares)
     return Moments(np.where(unknown, x0, moments.mean), squares, moments.unknown & ~unknown)
+
+
+def _with_stationary_laws(variances: np.ndarray, moments: Moments) -> Moments:
+    new = moments.unknown & ~np.isnan(variances)
+    by_block = new.reshape(moments.squares.shape[:-1])
+    laws = np.nan_to_num(variances).reshape(*by_block.shape[1:], 1) * np.eye(by_block.shape[-1])
+    squares = np.where(by_block[..., None] | by_block[:, :, None], laws, moments.squares)
+    return Moments(np.where(new, 0.0, moments.mean), squares, moments.unknown & ~new)
 
 
 def begin_history(states: np.ndarray, schema: Schema) -> None:

@@ -1,9 +1,11 @@
 """Reads and writes the means and covariances in many keys' states at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from streamest.kernels.kalman.plain import augmented, storage
 from streamest.kernels.kalman.plan import packed_size
 from streamest.models.state import DamagedState, Layout
 
@@ -26,6 +28,11 @@ class Moments:
         return Moments(self.mean[:, sources], squares, self.unknown[:, sources] | (sources < 0))
 
 
+def is_plain(layout: Layout) -> bool:
+    """Whether covariances are held as `kernels.kalman.plain.storage` describes."""
+    return "plain.covariance.0" in layout.places
+
+
 def read_moments(states: np.ndarray, layout: Layout, prefix: str = "") -> Moments:
     """A state counts as unknown if any unknown direction has a share in it."""
 
@@ -38,6 +45,14 @@ def read_moments(states: np.ndarray, layout: Layout, prefix: str = "") -> Moment
     keys, count = len(states), len(layout.labels["states"])
     blocks = sum(name.startswith("unknown_count.") for name in layout.places) or 1
     size = count // blocks
+    if is_plain(layout):
+        means = part("mean", blocks * size).reshape(keys, blocks, size)
+        triangles = part("factor", blocks * packed_size(size)).reshape(
+            keys, blocks, packed_size(size)
+        )
+        each = [_read_plain(part, k, means[:, k], triangles[:, k]) for k in range(blocks)]
+        mean, squares, vague = zip(*each, strict=True)
+        return Moments(np.hstack(mean), np.stack(squares, axis=1), np.hstack(vague))
     mean, unit = part("mean", blocks * size), np.zeros((keys, blocks, size, size))
     columns, rows = np.tril_indices(size)
     unit[..., rows, columns] = part("factor", blocks * len(rows)).reshape(keys, blocks, len(rows))
@@ -51,6 +66,38 @@ def read_moments(states: np.ndarray, layout: Layout, prefix: str = "") -> Moment
     return Moments(mean, (unit * pivots[:, :, None]) @ unit.swapaxes(2, 3), np.hstack(unknown))
 
 
+def _read_plain(
+    part: Callable[[str, int], np.ndarray], block: int, mean: np.ndarray, packed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A block's mean, covariance and unknown states. What is not well determined is unknown."""
+    (keys, size), height = mean.shape, storage.padded_size(mean.shape[1])
+    P = part(f"plain.covariance.{block}", size * height).reshape(keys, size, height)[..., :size]
+    vectors = part(f"plain.start.{block}", size * storage.VECTORS).reshape(
+        keys, storage.VECTORS, size
+    )
+    in_use = np.arange(size) < part(f"unknown_count.{block}", 1)
+    R = np.zeros((keys, size, size))
+    R[(slice(None), *np.triu_indices(size))] = packed
+    has_pivot = R.diagonal(axis1=1, axis2=2) != 0
+    # Each row of B is a column of A R⁻¹, as in `augmented.separate`.
+    B = part(f"unknowns.{block}", size * size).reshape(keys, size, size) * in_use[..., None]
+    for j in range(size if in_use.any() else 0):
+        B[:, j] /= np.where(has_pivot[:, j], R[:, j, j], 1.0)[:, None]
+        B[:, j + 1 :] -= R[:, j, j + 1 :, None] * B[:, j, None]
+    seen, unseen = B * has_pivot[..., None], B * ~has_pivot[..., None]
+    reach = vectors[:, storage.REACH, None]
+    sizes = np.abs(unseen) * reach
+    is_rounding = (sizes > 0) & (sizes < augmented.UNSEEN * sizes.max(axis=2, keepdims=True))
+    vague = np.square(seen * reach).sum(axis=1) > augmented.WELL_DETERMINED
+    progress = part(f"plain.progress.{block}", storage.COVARIANCE - 1)
+    vague &= progress[:, storage.HAS_PRIOR - 1, None] == 0
+    return (
+        mean + np.einsum("kj,kji->ki", vectors[:, storage.RIGHT_SIDE], seen),
+        (P + P.swapaxes(1, 2)) / 2 + seen.swapaxes(1, 2) @ seen,
+        vague | ((unseen != 0) & ~is_rounding).any(axis=1),
+    )
+
+
 def write_moments(states: np.ndarray, layout: Layout, moments: Moments, prefix: str = "") -> None:
     def put(name: str, values: np.ndarray) -> None:
         place = layout.places[prefix + name]
@@ -59,7 +106,16 @@ def write_moments(states: np.ndarray, layout: Layout, moments: Moments, prefix: 
     keys, blocks, size, _ = moments.squares.shape
     unknown = moments.unknown.reshape(keys, blocks, size)
     put("mean", np.where(moments.unknown, 0.0, moments.mean))
-    put("factor", _factors(np.where(unknown[..., None] | unknown[:, :, None], 0, moments.squares)))
+    squares = np.where(unknown[..., None] | unknown[:, :, None], 0, moments.squares)
+    if is_plain(layout):
+        padded = np.pad(squares, [(0, 0)] * 3 + [(0, storage.padded_size(size) - size)])
+        for name, place in layout.places.items():
+            if name == "factor" or name.startswith("plain."):
+                states[:, place.indices()] = 0.0
+        for block in range(blocks):
+            put(f"plain.covariance.{block}", padded[:, block])
+    else:
+        put("factor", _factors(squares))
     for block in range(blocks):
         first = np.argsort(~unknown[:, block], axis=1, kind="stable")
         put(f"unknown_count.{block}", unknown[:, block].sum(axis=1))

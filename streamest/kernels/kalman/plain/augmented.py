@@ -33,6 +33,7 @@ WELL_DETERMINED = 25.0
 # Relative to its terms, a sum below this is what rounding leaves of harmonics that alias.
 UNSEEN = 1e-11
 EXACT = 1e-290  # the variance that stands for none
+NEGLIGIBLE = 1e-270  # a variance that can only have come from that
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamest.kernels.kalman.factor import padded
 from streamest.kernels.kalman.plain import augmented, banded
-from streamest.kernels.kalman.plain.augmented import EXACT, directions_of
+from streamest.kernels.kalman.plain.augmented import EXACT, NEGLIGIBLE, directions_of
 from streamest.kernels.kalman.plain.storage import (
     FIRST_WEIGHT,
     HAS_PRIOR,
@@ -181,7 +181,7 @@ def _start_offset(own: PlainPlan, estimate: Floats, i: int) -> float:
     h, block, noise = plan.H + i * plan.size, plan.block_of_reading[i], noise_of(plan, i)
     if noise != noise:  # the row gives none
         noise = augmented.reading_variance(plan, estimate, block, h)
-    known = max(_variance_given_start(own, estimate, block, h) + noise, EXACT)
+    known = max(_variance_given_start(own, estimate, block, h) + noise, NEGLIGIBLE)
     return augmented.offset_if_determined(plan, estimate, block, h, known, own.w)
 
 
@@ -199,7 +199,7 @@ def _observe(own: PlainPlan, estimate: Floats, i: int) -> float:
         for j in range(size):
             terms += h[j] * h[j] * P[j * padded(size) + j]
         variance = unless_rounding(variance, terms)
-    if variance < 1e10 * EXACT:
+    if variance < NEGLIGIBLE:
         fill(gain, 0.0, size)
         return noise
     variance += noise
@@ -220,9 +220,9 @@ def _observe_start(own: PlainPlan, estimate: Floats, i: int) -> None:
     R, z = factor_of(plan, estimate, block), vector_of(plan, estimate, block, RIGHT_SIDE)
     (A, count), record = directions_of(plan, estimate, block), record_of(plan, estimate, block)
     deviation = math.sqrt(max(given, EXACT))
-    augmented.note_reach(plan, estimate, block, h, deviation)
+    augmented.note_reach(plan, estimate, block, h, math.sqrt(max(given, NEGLIGIBLE)))
     unseen = augmented.solve(plan, estimate, block, h, x)
-    if not given and unseen < 0 and dot(x, x, count) < 1e10 * EXACT:  # nothing is uncertain
+    if not given and unseen < 0 and dot(x, x, count) < NEGLIGIBLE:  # nothing is uncertain
         plan.innovations[i] -= dot(x, z, count)
         return
     for j in range(count):

@@ -42,11 +42,8 @@ class SignalPlans:
             inputs = summary.InputPlan(filter=plan, places=np.array(places, np.int64))
             inputs.set(count=len(places), inputs_at=self._inputs_at)
             plan.set(locate=Routine(summary.remember_inputs, inputs))
-        if (fades := signals.of_kind(Wander)).any():
-            variances = np.full(plan.states, np.nan)
-            parts = signals.components
-            variances[fades] = [it.variance.value for it in parts if isinstance(it, Wander)]
-            own = start.StationaryPlan(filter=plan, variances=variances)
+        if signals.of_kind(Wander).any():
+            own = start.StationaryPlan(filter=plan, variances=signals.stationary_variances())
             plan.set(start_stationary=Routine(start.start_stationary, own))
         if plan.plain:
             plan.set(plain_at=layout.schema.at("plain.next_mirrored.0") - ESTIMATE)

@@ -10,7 +10,7 @@ from streamest.models.formulas.expressions import ONE, ZERO, Expr, variable
 from streamest.models.formulas.parser import Scope
 from streamest.models.kalman.motions.base import Axis
 from streamest.models.kalman.motions.reading import Transition
-from streamest.models.kalman.parts.components import Coefficient, Component
+from streamest.models.kalman.parts.components import Coefficient, Component, Wander
 from streamest.models.kalman.parts.reading import ComponentReader
 from streamest.models.kalman.sensors import Reading, Sensors
 from streamest.models.kalman.settings import KalmanSettings
@@ -81,6 +81,11 @@ class Signals:
     def of_kind(self, kind: type[Component]) -> np.ndarray:
         parts = [part for part in self.components if isinstance(part, kind)]
         return np.isin(self.states, [name for part in parts for name in part.states])
+
+    def stationary_variances(self) -> np.ndarray:
+        """For each state, or NaN if it has no stationary law."""
+        laws = {it.name: it.variance.value for it in self.components if isinstance(it, Wander)}
+        return np.array([laws.get(name, np.nan) for name in self.states])
 
     def draw_start(self, random: np.random.Generator, keys: int, sensors: Sensors) -> np.ndarray:
         """[keys, states] for a simulation. Seasons and coefficients stand out from the noise."""
