@@ -101,7 +101,8 @@ def offset_if_determined(
 @inline
 def reading_variance(plan: KalmanPlan, estimate: Floats, block: int, h: Floats) -> float:
     """The variance of one reading, in the units of h·x. Infinite if none depends on that."""
-    return _first_reach(h, vector_of(plan, estimate, block, REACH), plan.size) ** -2.0
+    reach = _first_reach(h, vector_of(plan, estimate, block, REACH), plan.size)
+    return 1.0 / (reach * reach)
 
 
 @kernel

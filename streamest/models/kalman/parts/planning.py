@@ -53,10 +53,10 @@ class SignalPlans:
 
     def _add_plain_recursion(self) -> None:
         plan, signals = self._reporter.filter, self._signals
-        trends = np.flatnonzero(signals.of_trend()[: plan.size])
+        order = len(signals.axes[0].states)
+        trends = np.flatnonzero(signals.of_trend()[: plan.size]).reshape(-1, order)
         seasons = np.flatnonzero(signals.of_kind(Season)[: plan.size])
         is_sine, motion = np.isin(np.arange(plan.size), seasons[1::2]), plan.prepare_motion.plan
-        trends = trends.reshape(-1, len(signals.axes[0].states))
         add_plain_recursion(plan, motion.array("Q"), motion.array("dt"), trends, is_sine)
 
     def _convert_beginnings(self, starter: start.StartPlan) -> None:
