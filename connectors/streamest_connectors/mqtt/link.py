@@ -15,8 +15,9 @@ from streamest_connectors.base import Outage
 from streamest_connectors.errors import UserError
 from streamest_connectors.mqtt.options import Address, MqttOptions
 
-# How many unacknowledged messages the broker may send. It is far below the 65,535 packet ids.
-WINDOW = 5_000
+# How many unacknowledged messages the broker may send: enough that a stall of the job does not
+# overflow its queue, and few enough that two windows never share one of the 65,535 packet ids.
+WINDOW = 20_000
 _KEEPALIVE_SECONDS = 30
 _PASSING = ("Server unavailable", "Server busy", "Quota exceeded", "Connection rate exceeded")
 _HINTS = {
