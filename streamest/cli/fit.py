@@ -23,6 +23,6 @@ def command(job: str, input: str | None, write: bool, fix: tuple[str, ...], rows
     console.log.info("%s", fit.summary())
     if write:
         replace_text(Path(job), text)
-        console.log.info("Updated %s. If it has run before, run it with --restart.", job)
+        console.log.info("Updated %s. If it has run before, run it with --keep-state.", job)
     else:
         click.echo(text.encode(), nl=False)

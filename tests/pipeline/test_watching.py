@@ -160,7 +160,7 @@ def undisturbed(tmp_path_factory):
 def test_a_kill_after_any_step_changes_no_tick_or_event(tmp_path, undisturbed, step):
     eventful(1200).write_csv(tmp_path / "in.csv")
     job = write_job(tmp_path, **WATCHED)
-    kill_after(step, job, commit=30)
+    kill_after(step, job, commit=15)
     streamest("run", job)
     assert outputs(tmp_path) == undisturbed
 
