@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         NonlinearRegressor as NonlinearRegressor,
     )
     from streamest.estimators.least_squares.rls import RLSRegressor as RLSRegressor
+    from streamest.notebook import init as init
+    from streamest.notebook import plot as plot
     from streamest.pipeline.run.estimate import estimate as estimate
     from streamest.pipeline.run.keyed import Bank as Bank
 
@@ -26,6 +28,8 @@ _HOMES = {
     "KalmanForecaster": "estimators.kalman.adapters",
     "KalmanFilter": "estimators.kalman.filter",
     "Bank": "pipeline.run.keyed",
+    "init": "notebook",
+    "plot": "notebook",
     "estimate": "pipeline.run.estimate",
 }
 __all__ = ["UserError", *_HOMES]

@@ -150,4 +150,5 @@ def step_one(batch: BatchPlan) -> int:
     """Apply the row in the registers to the first key."""
     plan = batch.clock.model
     plan.status = take_row(batch.clock, batch.states)
+    batch.after_row(0, 0)
     return plan.status

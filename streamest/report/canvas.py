@@ -1,8 +1,9 @@
 """What all figures share: their look, their time axis, and their way to a PNG."""
 
+import contextlib
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -49,10 +50,16 @@ _STYLE = {
 }
 
 
-def png_of(draw: Callable[[], Figure]) -> bytes:
-    buffer = io.BytesIO()
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def png_of(draw: Callable[[], Figure]) -> bytes:
+    buffer = io.BytesIO()
+    with styled():
         draw().savefig(buffer, format="png", dpi=160, metadata={"Software": SIGNATURE})
     return buffer.getvalue()
 

@@ -5,7 +5,7 @@ files for a second pass.
 """
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,16 +13,19 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError, suggestion
-from streamest.pipeline.job.job import Job
+from streamest.pipeline.job.job import Job, PreparedJob
 from streamest.pipeline.monitoring.diagnosis import Diagnosis
 from streamest.pipeline.monitoring.evidence import Evidence
 from streamest.pipeline.monitoring.tally import Tally
 from streamest.pipeline.monitoring.verdict import Verdict
+from streamest.pipeline.rows import OutputRows, output_rows
 from streamest.pipeline.run.runner import Runner
 from streamest.report.replay import Replay, in_enough_detail
 from streamest.report.scales import view_of
 from streamest.report.subjects import Subjects
 from streamest.report.thinning import Thinner
+from streamest_connectors.parsing.frames import frame_batch
+from streamest_connectors.parsing.names import as_hinted
 
 COUNTED = ("missing", "outlier", "jump", "late", "reset")
 KEYS_IN_DETAIL = 3
@@ -50,20 +53,33 @@ class Findings:
 
 def gather(job: Job, tally: Tally, chosen: Sequence[str] = (), rows: int | None = None) -> Findings:
     """`chosen` are the keys to draw, in place of the worst."""
+    with Runner(in_enough_detail(job), tally, detects=True) as runner:
+        return _gather(runner.prepared, runner.preview(rows), tally, chosen)
+
+
+def gather_frame(job: Job, frame: pl.DataFrame, chosen: Sequence[str] = ()) -> Findings:
+    job = in_enough_detail(job)
+    prepared = job.prepare(as_hinted(frame.columns, job.prepare().input_columns))
+    batch = frame_batch(frame, prepared.request, job.missing)
+    rows = output_rows(batch, prepared.new_bank().filter(batch.numbers, batch.keys, batch.times))
+    return _gather(prepared, [rows], Tally(), chosen)
+
+
+def _gather(
+    prepared: PreparedJob, batches: Iterable[OutputRows], tally: Tally, chosen: Sequence[str]
+) -> Findings:
+    job, replay = prepared.job, Replay(prepared.model)
     if chosen and job.settings.key is None:
         raise UserError("--key picks among a job's keys, but this job has no 'key'.")
-    job = in_enough_detail(job)
     with tempfile.TemporaryDirectory(prefix="streamest-report-") as folder:
         store = _Store(Path(folder))
-        with Runner(job, tally, detects=True) as runner:
-            replay = Replay(runner)
-            for table in replay.tables(rows):
-                store.add(table)
+        for table in replay.tables(batches):
+            store.add(table)
         store.flush()
         if not store.files:
             raise UserError("The input has no rows that can be used, so there is nothing to draw.")
         evidence, subjects = replay.evidence(), replay.subjects
-        verdict = Diagnosis(runner.prepared).verdict_on(evidence)
+        verdict = Diagnosis(prepared).verdict_on(evidence)
         judged = evidence.by_key.select(
             "key", "error_ratio", coverage=pl.col("covered") / pl.col("tests")
         )

@@ -1,7 +1,7 @@
 """Runs a job over its input afresh, keeping what the report needs of each row."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from streamest.estimators.core.frames import floats
+from streamest.models import Model
 from streamest.pipeline.job.job import Job
 from streamest.pipeline.monitoring.evidence import Evidence, errors_of, nis_and_dof
 from streamest.pipeline.rows import OutputRows, Records
-from streamest.pipeline.run.runner import Runner
 from streamest.report.subjects import Subjects
 
 _MOST_EVENTS, _MOST_ROWS_JUDGED = 10_000, 1_000_000
@@ -30,10 +30,10 @@ def in_enough_detail(job: Job) -> Job:
 class Replay:
     """Touches no output, checkpoint or offset. `time` is in seconds, or else is the row."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.subjects = Subjects(runner.prepared.model)
+    def __init__(self, model: Model) -> None:
+        self.subjects = Subjects(model)
         self.has_timestamps = False
-        self._runner, self._count = runner, 0
+        self._count = 0
         self._errors: deque[pl.DataFrame] = deque()
         self._error_rows = 0
         self.events = pl.DataFrame(schema=_EVENT_COLUMNS)  # the first ones
@@ -42,8 +42,8 @@ class Replay:
         """Of the latest rows."""
         return Evidence(self.subjects.model, pl.concat(self._errors).tail(_MOST_ROWS_JUDGED))
 
-    def tables(self, rows: int | None) -> Iterator[pl.DataFrame]:
-        for batch in self._runner.preview(rows):
+    def tables(self, batches: Iterable[OutputRows]) -> Iterator[pl.DataFrame]:
+        for batch in batches:
             if batch.events and self.events.height < _MOST_EVENTS:
                 self.events = pl.concat([self.events, _events(batch.events)])
             if batch.table.height:

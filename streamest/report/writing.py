@@ -8,12 +8,10 @@ from streamest.pipeline.job.job import Job
 from streamest.pipeline.job.protection import refuse_to_replace_input
 from streamest.pipeline.monitoring.tally import Tally
 from streamest.report import canvas
-from streamest.report.checks import draw_autocorrelation, draw_nis
-from streamest.report.findings import Findings, gather
+from streamest.report.figures import NO_POSITION, drawing
+from streamest.report.findings import gather
 from streamest.report.page import page_of
-from streamest.report.series import draw_series
 from streamest.report.subjects import Subjects
-from streamest.report.tracks import draw_tracks
 
 _MARKS = (f'"generator" content="{canvas.SIGNATURE}"', f"Software\0{canvas.SIGNATURE}")
 
@@ -39,24 +37,14 @@ def write_report(
     if path.suffix.lower() != ".png" and (figure or not is_page):
         raise UserError(f"End the name {path} in .html for the page, or .png for one figure.")
     if figure == "tracks" and Subjects(job.prepare().model).plane is None:
-        raise UserError("Tracks need a position: lat and lon, or states called x and y.")
+        raise UserError(NO_POSITION)
     refuse_to_replace_input(job, [path])
     if path.exists() and not replace and not _is_report(path):
         raise UserError(f"{path} exists and is not a report. Replace it with --restart.")
     findings = gather(job, tally, keys, rows)
-    content = page_of(findings) if is_page else _picture(findings, figure)
+    content = page_of(findings) if is_page else canvas.png_of(drawing(findings, figure))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-
-
-def _picture(findings: Findings, figure: str | None) -> bytes:
-    figures = {
-        "tracks": lambda: draw_tracks(findings, findings.tracks),
-        "estimates": lambda: draw_series(findings, next(iter(findings.details))),
-        "nis": lambda: draw_nis(findings),
-        "autocorrelation": lambda: draw_autocorrelation(findings),
-    }
-    return canvas.png_of(figures[figure or ("tracks" if findings.tracks else "estimates")])
 
 
 def _is_report(path: Path) -> bool:

@@ -18,6 +18,11 @@ def is_array(data: Any) -> bool:
     )
 
 
+def value_names(count: int) -> list[str]:
+    """For columns that have none, where no model names them."""
+    return ["value"] if count == 1 else [f"value{i}" for i in range(count)]
+
+
 def as_frame(data: Any, names: Callable[[int], Sequence[str]], time: str | None = None) -> Any:
     """`data` as a frame, with a pandas index as the column `time` if it has no such column.
 

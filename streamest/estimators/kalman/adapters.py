@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from river import base
@@ -17,6 +17,13 @@ Features = dict[Any, Any]
 class KalmanForecaster(Forecaster[Features]):
     """Forecasts the one reading of a filter. If that has `time` or inputs, `x` holds them.
 
+    Parameters
+    ----------
+    filter
+        A filter with one reading.
+
+    Examples
+    --------
     >>> trend = KalmanFilter(motion="constant_velocity", drift=1, measure={"y": 1})
     >>> model = KalmanForecaster(trend)
     >>> for y in 1, 3:
@@ -31,9 +38,13 @@ class KalmanForecaster(Forecaster[Features]):
         self.filter = filter
         self._latest = 0.0
 
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"filter": _level_of("y")}
+
     def learn_one(self, y: float, x: Features | None = None) -> None:
         self.filter.learn_one(x or {}, {self.filter.readings[0]: y})
-        if self.filter.status in ("ok", "reset"):
+        if self.filter.status in ("ok", "jump", "reset"):
             self._latest = y
 
     def forecast(self, horizon: int, xs: Sequence[Features | None] | None = None) -> list[float]:
@@ -50,6 +61,13 @@ class KalmanForecaster(Forecaster[Features]):
 class KalmanAnomalyDetector(base.AnomalyDetector):
     """Scores a sample by its normalised innovation squared, which is about 1 for each reading.
 
+    Parameters
+    ----------
+    filter
+        The filter whose readings are among each sample's features.
+
+    Examples
+    --------
     >>> detector = KalmanAnomalyDetector(KalmanFilter(motion="level", drift=0, measure={"y": 1}))
     >>> detector.learn_one({"y": 10})
     >>> detector.score_one({"y": 14})
@@ -62,6 +80,10 @@ class KalmanAnomalyDetector(base.AnomalyDetector):
     def learn_one(self, x: Features) -> None:
         self.filter.learn_one(x, _readings(self.filter, x))
 
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"filter": _level_of(*(f"V{number}" for number in range(1, 29)), drift=0.0)}
+
     def score_one(self, x: Features) -> float:
         """Zero while there is nothing to compare the sample with."""
         nis, _ = self.filter.preview_one(x, _readings(self.filter, x))
@@ -71,31 +93,66 @@ class KalmanAnomalyDetector(base.AnomalyDetector):
 class KalmanDenoiser(base.Transformer):
     """Adds a filter's states to each sample, in the place of any features with their names.
 
+    Parameters
+    ----------
+    filter
+        The filter whose readings are among each sample's features.
+
+    Examples
+    --------
     >>> denoiser = KalmanDenoiser(KalmanFilter(motion="level", drift=0, measure={"y": 1}))
     >>> denoiser.learn_one({"y": 10})
     >>> denoiser.transform_one({"y": 14, "other": 1})
     {'y': 12.0, 'other': 1}
     """
 
+    # The values of a sample that has been learned and not yet transformed, and of the reverse.
+    _just_learned: list[str] | None = None
+    _just_previewed: list[str] | None = None
+
     def __init__(self, filter: KalmanFilter) -> None:
         self.filter = filter
-        self._learned: Features | None = None
 
-    def learn_one(self, x: Features) -> None:
+    @property
+    def _supervised(self) -> bool:
+        """It ignores the target. This makes pipelines transform a sample before learning it."""
+        return True
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        yield {"filter": _level_of("gallup")}
+
+    def learn_one(self, x: Features, y: object = None) -> None:
         self.filter.learn_one(x, _readings(self.filter, x))
-        self._learned = x
+        values = self._values(x)
+        self._just_learned = None if values == self._just_previewed else values
+        self._just_previewed = None
+
+    def _values(self, x: Features) -> list[str]:
+        """As text, in which NaN equals itself."""
+        return [repr(x.get(name)) for name in (self.filter.time, *self.filter.readings)]
 
     def transform_one(self, x: Features) -> Features:
-        """A pipeline transforms the very dict that it has just learned, which counts only once.
+        """The sample counts once, whether it is learned just before this or just after.
 
         A state that is not yet determined is 0.0, since river's models cannot take NaN.
         """
-        if x is self._learned:
-            state, self._learned = self.filter.state, None
+        values = self._values(x)
+        if values == self._just_learned:
+            state = self.filter.state
         else:
-            _, state = self.filter.preview_one(x, _readings(self.filter, x))
+            state, self._just_previewed = (
+                self.filter.preview_one(x, _readings(self.filter, x))[1],
+                values,
+            )
+        self._just_learned = None
         return x | {name: 0.0 if math.isnan(value) else value for name, value in state.items()}
 
 
 def _readings(filter: KalmanFilter, x: Features) -> Features:
     return {name: x.get(name) for name in filter.readings}
+
+
+def _level_of(*names: str, drift: float = 1.0) -> KalmanFilter:
+    """For river's checks, whose data sets have these features."""
+    return KalmanFilter(motion="level", drift=drift, measure=dict.fromkeys(names, 1.0))

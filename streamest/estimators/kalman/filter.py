@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self, cast
 
@@ -10,9 +10,13 @@ import numpy as np
 import polars as pl
 from river import base
 
+from streamest.errors import UserError
 from streamest.estimators.core.batches import Rows
-from streamest.estimators.core.frames import column_names, like, to_polars
+from streamest.estimators.core.containers import table_like
+from streamest.estimators.core.drift import DriftWatch
+from streamest.estimators.core.frames import column_names, to_polars
 from streamest.estimators.kalman.smoothing import smooth
+from streamest.estimators.kalman.tables import FrameStyle, future_rows, read_frame
 from streamest.estimators.kalman.tracker import Forecast, Tracker, Unfitted
 from streamest.kernels.rows import NO_INPUT
 from streamest.models.kalman.model import build
@@ -105,6 +109,9 @@ class KalmanFilter(base.MultiTargetRegressor):
     {'x': 16.0}
     """
 
+    _drift: DriftWatch | None = None
+    _style = FrameStyle()
+
     def __init__(
         self,
         *,
@@ -155,8 +162,14 @@ class KalmanFilter(base.MultiTargetRegressor):
         self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
 
     def _get_params(self) -> dict[str, Any]:
-        table = self._table | {"time": self.time}
-        return {name: value for name, value in table.items() if value != _DEFAULTS.get(name)}
+        return {"measure": None} | _DEFAULTS | self._table | {"time": self.time}
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        """The targets of the data sets in river's checks."""
+        names = ["Weight", "Waist", "Pulse", "c-class-flares", "m-class-flares", "x-class-flares"]
+        names += ["target_a", "target_b"]
+        yield {"motion": "level", "drift": 1.0, "measure": dict.fromkeys(names, 1.0)}
 
     def clone(self, new_params: Table | None = None, include_attributes: bool = False) -> Any:
         """A filter with these settings, changed by `new_params`, that has seen no data."""
@@ -168,11 +181,15 @@ class KalmanFilter(base.MultiTargetRegressor):
     def __copy__(self) -> Self:
         """A filter that goes on from the same state by itself."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _tracker=copy.copy(self._tracker))
+        vars(twin).update(
+            vars(self), _tracker=copy.copy(self._tracker), _drift=copy.copy(self._drift)
+        )
         return twin
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self._get_params().items())
+        table = self._table | {"time": self.time}
+        given = {name: value for name, value in table.items() if value != _DEFAULTS.get(name)}
+        settings = ", ".join(f"{name}={value!r}" for name, value in given.items())
         return f"{type(self).__name__}({settings})"
 
     def learn_one(self, x: Sample, y: Sample) -> None:  # type: ignore[override]
@@ -195,25 +212,74 @@ class KalmanFilter(base.MultiTargetRegressor):
         """The NIS and the state that `learn_one` would give. Changes nothing."""
         return self._tracker.preview(x, y)
 
-    def forecast(self, x: Sample | None = None, *, horizon: Span | None = None) -> Forecast:
+    def forecast(self, x: Sample | Span | None = None, *, horizon: Span | None = None) -> Forecast:
         """The state and readings, with covariances, at the time in `x` or `horizon` from now.
 
-        Without `time`, `horizon` counts rows.
+        A span may stand in the place of `x`. Without `time`, it counts rows.
         """
-        if horizon is not None:
-            horizon = span_seconds(horizon, "horizon")
-        return self._tracker.forecast(x or {}, horizon)
+        if x is not None and not hasattr(x, "keys"):
+            x, horizon = None, x
+        if isinstance(horizon, str | timedelta) and self.time is None:
+            raise UserError("Without `time`, a horizon counts rows, and must be a number.")
+        span = None if horizon is None else span_seconds(horizon, "horizon")
+        return self._tracker.forecast(cast(Sample, {} if x is None else x), span)
 
-    def learn_many(self, frame: Any) -> None:
-        """Learn from each row of a pandas, polars or Arrow frame, and warn of any rejects."""
-        given, _ = self._read(frame)
+    def forecast_many(
+        self,
+        steps: int | None = None,
+        *,
+        step: Span | None = None,
+        times: Any = None,
+        inputs: Any = None,
+        interval: float | None = None,
+    ) -> Any:
+        """A table of `<reading>_pred`, `_pred_std`, `_low` and `_high`. Changes nothing.
+
+        Parameters
+        ----------
+        steps, step
+            How many rows to forecast, and the time between them: by default the usual one.
+        times
+            The times to forecast, in place of `steps`.
+        inputs
+            A frame with a row for each forecast, of the inputs that the model needs. It may hold
+            the times too.
+        interval
+            The coverage from low to high. By default it is the filter's own, or else 0.95.
+        """
+        coverage = (self._table.get("interval") or 0.95) if interval is None else interval
+        if not 0 < coverage < 1:
+            raise UserError(f"interval must lie between 0 and 1, not {coverage}.")
+        tracker, style = self._tracker, self._style
+        known, when = future_rows(tracker.model, tracker.state, style, steps, step, times, inputs)
+        table = tracker.forecast_many(known, when, coverage)
+        if when is not None:
+            table.insert_column(0, when)
+        if inputs is not None:
+            return table_like(table, inputs)
+        return (style if times is None else FrameStyle.of_times(times, style)).shown(table)
+
+    def set_state(self, state: Mapping[str, float], covariance: Any) -> None:
+        """Replace the estimate. The filter keeps its time, and the noise that it has learned.
+
+        `state` is a dict by name, and what it leaves out is unknown. `covariance` is a matrix in
+        the dict's order, or the variances. A position is in degrees, and its covariance in metres.
+        """
+        self._tracker.model.with_state(self._tracker.state, state, covariance)
+
+    def learn_many(self, frame: Any, y: Any = None) -> None:
+        """Learn from each row of a frame, Series or array, and warn of any rejects.
+
+        The readings may be given apart as `y`, as river's pipelines do.
+        """
+        given, _ = self._read(frame, y)
         if rejected := self._tracker.apply(given):
             row, reason = next(iter(rejected.items()))
             message = f"Could not use {len(rejected):,} of the rows. In row {row:,}, {reason}."
             warnings.warn(message, stacklevel=2)
 
     def filter(self, frame: Any, detail: str = "covariance") -> Any:
-        """Learn from each row of a frame, and return its estimate."""
+        """Learn from each row of a frame, Series or array, and return its estimate."""
         given, times = self._read(frame)
         return _like(self._tracker.filter(given, detail).table, times, frame)
 
@@ -231,6 +297,7 @@ class KalmanFilter(base.MultiTargetRegressor):
         from streamest.tuning.kalman import fit_kalman  # scipy is slow to import
         from streamest.tuning.likelihood import Tracks
 
+        frame = read_frame(self._tracker.model, frame)
         fix = [fix] if isinstance(fix, str) else fix
         start = starting_table(self._table, fix)
         model = build(start, self.time, column_names(frame))
@@ -241,13 +308,15 @@ class KalmanFilter(base.MultiTargetRegressor):
         self._adopt(self.fitted.settings)
         return self
 
-    def _read(self, frame: Any) -> tuple[Rows, pl.Series | None]:
+    def _read(self, data: Any, readings: Any = None) -> tuple[Rows, pl.Series | None]:
+        frame = read_frame(self._tracker.model, data, readings)
         self._tracker = self._tracker.knowing(column_names(frame))
         model = self._tracker.model
         table = to_polars(
             frame, model.columns if self.time is None else (self.time, *model.columns)
         )
         times = None if self.time is None else table[self.time]
+        self._style = FrameStyle.of(data, times)
         return Rows(model, table, times), times
 
     @property
@@ -287,6 +356,15 @@ class KalmanFilter(base.MultiTargetRegressor):
         return self._tracker.outcome()[0]
 
     @property
+    def drift_detected(self) -> bool:
+        """Whether the last row showed the errors to keep to one side.
+
+        The test runs from the first time that this is read, so that it costs others nothing.
+        """
+        self._drift = self._drift or DriftWatch()
+        return self._drift.has_fired(self._tracker)
+
+    @property
     def nis(self) -> float:
         """The last row's normalised innovation squared."""
         return self._tracker.outcome()[1]
@@ -310,7 +388,8 @@ _DEFAULTS = KalmanFilter.__init__.__kwdefaults__ or {}
 
 
 def _like(estimates: pl.DataFrame, times: pl.Series | None, frame: Any) -> Any:
-    return like(estimates if times is None else estimates.insert_column(0, times), frame)
+    table = estimates if times is None else estimates.insert_column(0, times)
+    return table_like(table, np.empty(0) if isinstance(frame, list | tuple) else frame)
 
 
 def _setting(name: str) -> property:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+import polars as pl
 
 from streamest.errors import UserError
 from streamest.estimators.core.samples import sample_taker
 from streamest.estimators.core.single import Single
 from streamest.estimators.core.states import StoredStates
+from streamest.estimators.kalman.forecasting import Forecaster
 from streamest.estimators.kalman.innovations import LastRow, last_row, outcome, spread_over_states
 from streamest.kernels import rows
 from streamest.kernels.kalman import forecast
@@ -33,6 +35,17 @@ class Forecast:
     reading_covariance: np.ndarray
 
 
+class PartialForecast(dict[Any, float]):
+    """Lacks the readings that are not yet determined, but gives river's metrics a stand-in."""
+
+    def __init__(self, found: Mapping[Any, float], latest: Mapping[Any, float]) -> None:
+        super().__init__(found)
+        self._latest = latest
+
+    def __missing__(self, name: Any) -> float:
+        return self._latest[name]
+
+
 class Tracker(Single):
     model: KalmanModel
     plan: KalmanPlan
@@ -47,6 +60,7 @@ class Tracker(Single):
         super().__init__(model, stored, self._plans.filter)
         self.plan.set(status=-1)
         self.learn = sample_taker(model, self.plan, self.step)
+        self._forecasters: dict[float, Forecaster] = {}
         self._restored = last or LastRow.empty(model, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -111,7 +125,20 @@ class Tracker(Single):
         if (status := ahead.peek(1)) >= rows.NO_INPUT:
             self.refuse(status, ahead.row)
         pairs = zip(self.model.readings, ahead.expected.tolist(), strict=True)
-        return {name: value for name, value in pairs if value == value}
+        found = {name: value for name, value in pairs if value == value}
+        if len(found) == len(self.model.readings):
+            return found
+        latest = np.nan_to_num(
+            self.row[rows.COLUMNS :][: len(self.model.readings)], posinf=0, neginf=0
+        )
+        return PartialForecast(found, dict(zip(self.model.readings, latest.tolist(), strict=True)))
+
+    def forecast_many(
+        self, inputs: pl.DataFrame, times: pl.Series | None, coverage: float
+    ) -> pl.DataFrame:
+        if coverage not in self._forecasters:
+            self._forecasters = {coverage: Forecaster(self.model, coverage)}
+        return self._forecasters[coverage].table(self._ahead.widened(self.state), inputs, times)
 
     def preview(self, x: Mapping[Any, Any], y: Mapping[Any, Any]) -> tuple[float, dict[str, float]]:
         twin = self._twin
@@ -172,6 +199,7 @@ class _Ahead:
         count, readings = len(model.states), len(model.readings)
         own, second = plans.forecaster()
         own.set(present=state)
+        self._future = own.array("future")
         self.plan, self.row = second.filter, second.filter.array("row")
         self.peek, self._report = entry(forecast.peek, own), entry(forecast.report_on, own)
         self.write = sample_taker(model, self.plan, then=int)
@@ -186,6 +214,12 @@ class _Ahead:
         pairs = np.triu_indices(count, 1)
         self._places[pairs] = self._places.T[pairs] = np.arange(first + 2 * count, len(self._out))
         self._deviations = self._out[first + count : first + 2 * count]
+
+    def widened(self, state: np.ndarray) -> np.ndarray:
+        """A copy of the present state, which allows for whatever the gate still doubts."""
+        self._future[:] = state[: len(self._future)]
+        self._report(False, rows.PREDICTION)
+        return np.concatenate([self._future, state[len(self._future) :]])
 
     def mean(self, future: bool) -> dict[str, float]:
         self._report(future, rows.STATE)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamest.estimators.core.bank import StateBank
+from streamest.estimators.core.containers import as_frame, is_array, value_names
 from streamest.estimators.core.frames import column_names, like, to_polars
 from streamest.pipeline.job.job import PreparedJob, load_job
 from streamest.pipeline.monitoring.tally import counted
@@ -32,9 +33,12 @@ def estimate(frame: Any, job: str | os.PathLike[str] | Mapping[str, Any]) -> Any
     [2.0, 7.0, 3.0]
     """
     refuse_forked()
-    loaded, columns = load_job(job, with_places=False), column_names(frame)
+    loaded = load_job(job, with_places=False)
+    data, frame = frame, as_frame(frame, value_names, next(iter(loaded.time_columns), None))
+    columns = column_names(frame)
     prepared = loaded.prepare(as_hinted(columns, loaded.prepare().input_columns))
-    return estimate_frame(frame, prepared, prepared.new_bank())
+    table = estimate_frame(frame, prepared, prepared.new_bank())
+    return table.to_numpy(structured=True) if is_array(data) else table
 
 
 def estimate_frame(
