@@ -12,6 +12,7 @@ from river import datasets, time_series
 
 import streamest
 
+CONTENDERS = ("ours", "last value", "HoltWinters", "SNARIMAX")
 SERIES = {"AirlinePassengers": 12, "WaterFlow": 24, "TrumpApproval": 0}  # with their periods
 
 
@@ -42,9 +43,7 @@ def snarimax(period):
 
 
 def run():
-    print(
-        f"{'Mean absolute error':<22}{'ours':>12}{'last value':>12}{'HoltWinters':>12}{'SNARIMAX':>12}"
-    )
+    print(f"{'Mean absolute error':<22}" + "".join(f"{name:>12}" for name in CONTENDERS))
     for name, period in SERIES.items():
         values = [float(y) for _, y in getattr(datasets, name)()]
         half, frame = len(values) // 2, pl.DataFrame({"y": values})

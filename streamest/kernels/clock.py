@@ -232,16 +232,21 @@ def _confirms_restart(clock: ClockPlan, state: Floats) -> bool:
     """Count a late row towards a restart. The key's own first rows again are a replay."""
     row = clock.model.row
     time = row[TIME] + 1e-9 * row[NANOS]
-    counting = state[DOUBT] != 0.0 and _record(clock, state)[CANDIDATES] > 0.0
-    if not (counting or _may_have_restarted(state, time)):
+    counting, trusted = False, state
+    if state[DOUBT]:
+        record = _record(clock, state)
+        counting = record[CANDIDATES] > 0.0
+        if record[LEAP] > 0.0 and record[HELD + ROWS]:  # any row looks old beside a wrong stamp
+            trusted = record + HELD
+    if not (counting or _may_have_restarted(trusted, time)):
         return False
     record = _open_doubt(clock, state)
     if record[CANDIDATES] < 0.0:
         return False
     advance = time - record[CANDIDATE_TIME]
-    if not (counting and 0.0 <= advance < 0.25 * (state[TIME] - time)):
+    if not (counting and 0.0 <= advance < 0.25 * (trusted[TIME] - time)):
         record[CANDIDATES] = record[CANDIDATE_OPENING] = advance = 0.0
-        if not _may_have_restarted(state, time):
+        if not _may_have_restarted(trusted, time):
             return False
     if advance or not record[CANDIDATES]:
         record[CANDIDATES] += 1.0

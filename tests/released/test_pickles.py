@@ -23,5 +23,7 @@ def test_it_goes_on(sample, again):
         thing = pickle.loads(pickle.dumps(thing))
     script = json.loads((sample / "usage.json").read_bytes())
     said, expected = use(thing, script["rows"], script["call"]), script["said"]
+    if sample.name == "rls-sparse":
+        del expected["/row 4/"]  # 0.1.0 ignored the other features of a sample with a new one
     found = {place: said.get(place, "absent") for place in expected}
     assert found == {place: to_rounding(value) for place, value in expected.items()}

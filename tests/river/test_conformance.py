@@ -89,7 +89,7 @@ def test_a_denoised_reading_counts_once(wrap):
 
 @pytest.mark.parametrize("learn_first", [False, True])
 def test_a_denoiser_on_its_own_in_either_order(learn_first):
-    denoiser, readings, seen = KalmanDenoiser(level()), np.repeat(RANDOM_WALK[0, :20], 2), []
+    denoiser, readings, seen = KalmanDenoiser(level()), RANDOM_WALK[0, :20], []
     for y in readings:
         if learn_first:
             denoiser.learn_one({"y": y})

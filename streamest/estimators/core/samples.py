@@ -102,6 +102,8 @@ def _slow_writer(model: Model, pack: Callable[..., None]) -> Callable[[Sample, A
             if len(readings) > 1 and y is not None:
                 raise UserError(f"Give the readings as a dict, with keys among {readings}.")
             y = {readings[0]: y}
+        if known.isdisjoint(y.keys()):
+            y = {str(name): value for name, value in y.items()}  # such as river's 0, 1 and 2
         if known.isdisjoint(y.keys()) and len(y):
             name = str(next(iter(y.keys())))
             raise UserError(f"The filter has no reading {name!r}. {suggestion(name, readings)}")

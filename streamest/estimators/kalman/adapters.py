@@ -106,46 +106,32 @@ class KalmanDenoiser(base.Transformer):
     {'y': 12.0, 'other': 1}
     """
 
-    # The values of a sample that has been learned and not yet transformed, and of the reverse.
-    _just_learned: list[str] | None = None
-    _just_previewed: list[str] | None = None
+    _last_learned: list[str] | None = None
 
     def __init__(self, filter: KalmanFilter) -> None:
         self.filter = filter
-
-    @property
-    def _supervised(self) -> bool:
-        """It ignores the target. This makes pipelines transform a sample before learning it."""
-        return True
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"filter": _level_of("gallup")}
 
-    def learn_one(self, x: Features, y: object = None) -> None:
+    def learn_one(self, x: Features) -> None:
         self.filter.learn_one(x, _readings(self.filter, x))
-        values = self._values(x)
-        self._just_learned = None if values == self._just_previewed else values
-        self._just_previewed = None
+        self._last_learned = self._values(x)
 
     def _values(self, x: Features) -> list[str]:
         """As text, in which NaN equals itself."""
         return [repr(x.get(name)) for name in (self.filter.time, *self.filter.readings)]
 
     def transform_one(self, x: Features) -> Features:
-        """The sample counts once, whether it is learned just before this or just after.
+        """A pipeline transforms the sample that it has just learned, which counts only once.
 
         A state that is not yet determined is 0.0, since river's models cannot take NaN.
         """
-        values = self._values(x)
-        if values == self._just_learned:
+        if self._values(x) == self._last_learned:
             state = self.filter.state
         else:
-            state, self._just_previewed = (
-                self.filter.preview_one(x, _readings(self.filter, x))[1],
-                values,
-            )
-        self._just_learned = None
+            _, state = self.filter.preview_one(x, _readings(self.filter, x))
         return x | {name: 0.0 if math.isnan(value) else value for name, value in state.items()}
 
 

@@ -44,7 +44,7 @@ class KalmanFilter(base.MultiTargetRegressor):
     time
         The name of the time in each sample. Without it, each sample is one step.
     motion
-        A named motion, such as "level", "constant_velocity" or "constant_acceleration".
+        A named motion: "level", "constant_velocity", "constant_acceleration" or "vehicle".
     drift
         How far the last state of a named motion wanders in one unit of time.
     damping
@@ -61,6 +61,7 @@ class KalmanFilter(base.MultiTargetRegressor):
         The names of the states, for a model of matrices or formulas.
     F, c, Q
         The motion x = F x + c + w, where w has the covariance Q.
+        A diagonal Q may be a dict by state.
     H, d, R
         The readings y = H x + d + v, where v has the covariance R.
     x0, P0
@@ -158,6 +159,8 @@ class KalmanFilter(base.MultiTargetRegressor):
 
     def _adopt(self, table: dict[str, Any]) -> None:
         self._table, complete = table, completed(table)
+        if table.get("motion") == "vehicle":  # which has drifts of its own
+            complete = table | {"measure": complete["measure"]}
         model = build(complete, self.time, None)
         self._tracker = Tracker(model) if complete == table else cast(Tracker, Unfitted(model))
 
@@ -167,7 +170,7 @@ class KalmanFilter(base.MultiTargetRegressor):
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         """The targets of the data sets in river's checks."""
-        names = ["Weight", "Waist", "Pulse", "c-class-flares", "m-class-flares", "x-class-flares"]
+        names = ["0", "1", "2", "c-class-flares", "m-class-flares", "x-class-flares"]
         names += ["target_a", "target_b"]
         yield {"motion": "level", "drift": 1.0, "measure": dict.fromkeys(names, 1.0)}
 

@@ -37,6 +37,9 @@ def read_frame(model: KalmanModel, data: Any, readings: Any = None) -> Any:
     given = to_polars(as_frame(_renamed(readings, model), lambda _: model.readings))
     if len(given) != len(frame):
         raise UserError(f"There are {len(frame):,} rows, and readings for {len(given):,}.")
+    if not set(given.columns).isdisjoint(model.readings):  # as in a sample, the rest are missing
+        absent = [name for name in model.readings if name not in given.columns]
+        given = given.with_columns(pl.lit(None, pl.Float64).alias(name) for name in absent)
     wanted = [name for name in column_names(frame) if name not in given.columns]
     return given.with_columns(to_polars(frame, wanted).get_columns())
 

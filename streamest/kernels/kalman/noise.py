@@ -109,7 +109,7 @@ def adapt(own: NoisePlan, state: Floats, status: int) -> int:
         squared = plan.surprises[i] if surprised else plan.innovations[i] ** 2 / plan.variances[i]
         swings[i] = side * (abs(swings[i]) + 1.0) if surprised or squared > _VERY_LARGE else 0.0
         if abs(swings[i]) >= 3.0:
-            _scale_noise(own, state, i, 4.0)
+            _scale_noise(own, state, i, min(0.25 * squared, 100.0))
         elif not swings[i]:
             share = min(1.0, own.given_R[i * (plan.readings + 1)] / plan.variances[i])
             _scale_noise(own, state, i, 1.0 + own.rate * share * (squared - 1.0))
