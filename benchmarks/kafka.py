@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.measure import report
@@ -18,9 +19,9 @@ from tests.kafka.broker import Cluster, jars
 from tests.kafka.rig import CLIENTS, Rig, messages
 from tests.pipeline.jobs import readings
 
-KEYS, PARTITIONS = 1000, 4
+KEYS, PARTITIONS, IDLE_PARTITIONS = 1000, 4, 64
 FEW_ROWS, PEER_ROWS, ROWS = 2000, 100_000, 500_000
-TARGETS = {"kafka-python": 2, "confluent": 6}
+TARGETS = {"kafka-python": 2, "confluent": 8}
 
 
 def run() -> None:
@@ -41,7 +42,11 @@ def run() -> None:
         for client in CLIENTS:
             median, worst = np.percentile(delays(rig, client), [50, 99]) * 1000
             case = f"{client}: produce to committed, 1,000/s, p99"
-            report(case, worst, "ms", at_most=100, note=f"median {median:.0f}")
+            report(case, worst, "ms", at_most=75, note=f"median {median:.0f}")
+        rig.create("idle", IDLE_PARTITIONS)
+        for client in CLIENTS:
+            case = f"{client}: idle on {IDLE_PARTITIONS} partitions, of a core"
+            report(case, 100 * idle_share(rig, client), "%", at_most=3)
 
 
 def quix_python() -> Path:
@@ -120,6 +125,17 @@ def delays(
             worker.terminate()
             consumer.close()
     return [at - json.loads(value)["t"] for value, at in found[rate * warm_up :]]
+
+
+def idle_share(rig: Rig, client: str, seconds: int = 10) -> float:
+    command = [sys.executable, "-m", "streamest", "run", job_for(rig, "idle", client)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            assert any("has the partitions" in line for line in worker.stderr)
+            time.sleep(3)  # until it has read its state
+            return psutil.Process(worker.pid).cpu_percent(seconds) / 100
+        finally:
+            worker.terminate()
 
 
 def produce_steadily(rig: Rig, topic: str, rate: int, count: int) -> None:

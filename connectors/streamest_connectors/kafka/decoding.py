@@ -32,6 +32,7 @@ MAX_HEADER_BYTES = 64 * 1024
 MAX_COPIED_BYTES = 512 * 1024  # of one row, as JSON
 SHOWN_BYTES = 10_000  # of a rejected row
 
+_ESCAPED_BYTES = 6  # that JSON may need for one
 # These say how the input's value is encoded, which would be false of an estimate.
 _ENCODING_HEADERS = ("__value_schema_id", "apicurio.value.", "content-type", "__typeid__")
 
@@ -75,7 +76,6 @@ class PartitionDecoder:
     def decode(self, partitions: Sequence[Partition], messages: Sequence[Message]) -> Part:
         """`partitions` says where each message came from."""
         batch, metadata, key_texts = self._decode(self._decoder, partitions, messages)
-        batch = without_rows(batch, _too_much_to_copy(batch.copied))
         heirs = self._keys.heirs
         position = batch.position | {"heirs": heirs and dict(heirs)}
         if self._guard and batch.keys is not None:
@@ -105,7 +105,9 @@ class PartitionDecoder:
         timestamps = pl.Series("timestamp", stamps, pl.Int64)
         metadata = pl.DataFrame([pl.Series("key", keys, pl.Binary), timestamps])
         refused = _too_large("key", keys, MAX_KEY_BYTES)
-        refused |= _too_large("value", values, self._most_bytes)
+        may_be_large = _ESCAPED_BYTES * _longest(values) > MAX_COPIED_BYTES
+        if may_be_large:
+            refused |= _too_large("value", values, self._most_bytes)
         if any(headers):
             packed = list(map(_pack_headers, headers))
             metadata = metadata.with_columns(pl.Series("headers", packed, pl.Binary))
@@ -116,6 +118,8 @@ class PartitionDecoder:
         for row in refused:
             values[row] = None
         batch = decoder.decode(values, extra, _KafkaOrigin(partitions, messages, refused))
+        if may_be_large:
+            batch = without_rows(batch, _too_much_to_copy(batch.copied))
         return batch, metadata, key_texts
 
     def _read_keys(
@@ -147,8 +151,12 @@ def _field(messages: Sequence[Message], place: int) -> list[Any]:
     return [message[place] for message in messages]
 
 
+def _longest(items: Sequence[bytes | None]) -> int:
+    return max(map(len, filter(None, items)), default=0)
+
+
 def _too_large(what: str, items: Sequence[bytes | None], limit: int) -> dict[int, str]:
-    if max(map(len, filter(None, items)), default=0) <= limit:
+    if _longest(items) <= limit:
         return {}
     reason = f"its {what} is over the limit of {limit:,} bytes"
     return {row: reason for row, item in enumerate(items) if item and len(item) > limit}
@@ -156,15 +164,12 @@ def _too_large(what: str, items: Sequence[bytes | None], limit: int) -> dict[int
 
 def _too_much_to_copy(copied: pl.DataFrame) -> dict[int, str]:
     """A row whose estimate would not fit in a message would stop the job for good."""
-    most_in_escapes = 6  # bytes that JSON may need for one
     texts = [column for column in copied.get_columns() if column.dtype == pl.String]
-    if most_in_escapes * sum(column.estimated_size() for column in texts) <= MAX_COPIED_BYTES:
-        return {}
     sizes = np.sum([column.str.len_bytes().fill_null(0).to_numpy() for column in texts], axis=0)
     reason = f"the columns that the output repeats are over the limit of {MAX_COPIED_BYTES:,} bytes"
     return {
         row: reason
-        for row in np.flatnonzero(most_in_escapes * sizes > MAX_COPIED_BYTES).tolist()
+        for row in np.flatnonzero(_ESCAPED_BYTES * sizes > MAX_COPIED_BYTES).tolist()
         if len(copied[row].write_ndjson().encode()) > MAX_COPIED_BYTES
     }
 
