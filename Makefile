@@ -1,14 +1,19 @@
 # Each target sets up what it needs in .venv, given only Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint bench broker
+.PHONY: demo test quick lint bench broker
 
 demo: .venv/with-base
 	$(BIN)/streamest run configs/fleet.toml --restart
 
 test: .venv/with-test
-	$(BIN)/pytest
+	$(BIN)/pytest $(WORKERS)
+
+# The tests that need no Java, browser or other server.
+quick: .venv/with-test
+	$(BIN)/pytest $(WORKERS) -m "not slow"
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check

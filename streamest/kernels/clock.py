@@ -172,7 +172,8 @@ def _fork(clock: ClockPlan, state: Floats, arrival: int, span: float) -> int:
     record, leap = _open_doubt(clock, state), elapsed(before, plan.row)
     record[CANDIDATES] = 0.0
     # In a burst of wrong stamps each may be far from the last, and the first leap is the doubt.
-    if record[CONFIRMED] >= _ROWS_TO_RESTART or not 0.0 < leap <= 2.0 * record[LEAP]:
+    in_a_burst = leap > 0.0 and (leap <= 2.0 * record[LEAP] or record[LEAP] > HALF_A_YEAR)
+    if record[CONFIRMED] >= _ROWS_TO_RESTART or not in_a_burst:
         copy(record + HELD, before, plan.width)
         steps = leap / before[USUAL_STEP] if leap > 0.0 and before[USUAL_STEP] else 0.0
         record[ROWS_LEFT] = min(max(steps, _FEWEST_TO_CONFIRM), _MOST_TO_CONFIRM)

@@ -82,9 +82,9 @@ def test_a_backlog_that_is_sent_again_is_all_late(make, start, rows, again):
 
 
 @each_estimator
-def test_a_wrong_stamp_does_not_make_a_backlog_a_restart(make):
+def test_wrong_stamps_do_not_make_a_backlog_a_restart(make):
     log = feed(EPOCH + np.arange(200))
-    both, good = with_odd(log, 100, pl.concat([feed([YEAR_2099], 1), log[75:100]]))
+    both, good = with_odd(log, 100, pl.concat([feed([YEAR_2099, 1000 * EPOCH], 1), log[75:100]]))
     assert make().filter(both).filter(good).equals(make().filter(log))
 
 

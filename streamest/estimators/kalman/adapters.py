@@ -106,7 +106,7 @@ class KalmanDenoiser(base.Transformer):
     {'y': 12.0, 'other': 1}
     """
 
-    _last_learned: list[str] | None = None
+    _last_learned: str | None = None  # as text, which is a copy, and in which NaN equals itself
 
     def __init__(self, filter: KalmanFilter) -> None:
         self.filter = filter
@@ -117,18 +117,14 @@ class KalmanDenoiser(base.Transformer):
 
     def learn_one(self, x: Features) -> None:
         self.filter.learn_one(x, _readings(self.filter, x))
-        self._last_learned = self._values(x)
-
-    def _values(self, x: Features) -> list[str]:
-        """As text, in which NaN equals itself."""
-        return [repr(x.get(name)) for name in (self.filter.time, *self.filter.readings)]
+        self._last_learned = repr(x)
 
     def transform_one(self, x: Features) -> Features:
         """A pipeline transforms the sample that it has just learned, which counts only once.
 
         A state that is not yet determined is 0.0, since river's models cannot take NaN.
         """
-        if self._values(x) == self._last_learned:
+        if repr(x) == self._last_learned:
             state = self.filter.state
         else:
             _, state = self.filter.preview_one(x, _readings(self.filter, x))
