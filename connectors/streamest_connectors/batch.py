@@ -38,7 +38,7 @@ class Request:
     """The columns that a job reads, under the job's own names for them."""
 
     numbers: tuple[str, ...]
-    key: Any = None  # a column, or a tuple of them
+    key: str | tuple[str, ...] | None = None
     time: TimeSpec | None = None
     keep: tuple[str, ...] = ()
     sparse: frozenset[str] = frozenset()  # numbers that are null only if absent, and NaN if bad

@@ -198,7 +198,7 @@ def test_a_ramp_without_noise_is_a_reading(time):
     assert guessed(time | {"x": 5.0 + np.arange(40)}).measured.readings == ("x",)
 
 
-COURSE = np.radians(40 + np.arange(ROWS))
+COURSE = np.radians(90 + 50 * np.sin(np.arange(ROWS) / 20))
 SPEED = 8 + np.sin(np.arange(ROWS) / 9)
 LAT = -41.5 + (SPEED * np.cos(COURSE)).cumsum() / 111_195
 LON = -73.1 + (SPEED * np.sin(COURSE)).cumsum() / 111_195 / np.cos(np.radians(41.5))

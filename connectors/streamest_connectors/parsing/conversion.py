@@ -154,7 +154,8 @@ class Converter:
         return self.convert(Cells(frame, np.arange(0), _Nowhere()), position)
 
     def _readings(self, frame: pl.DataFrame, cells: Cells) -> list[pl.Series]:
-        return [cells.readings.get(name, frame[name]) for name in self._request.numbers]
+        typed = cells.readings
+        return [typed[it] if it in typed else frame[it] for it in self._request.numbers]
 
     def _stripped(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with no spaces around its key and time, and no categories to interpret."""

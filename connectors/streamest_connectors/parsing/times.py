@@ -244,7 +244,9 @@ class TimeReader:
     def _point_out_change(self, times: pl.Series) -> None:
         if self._last_local is None:
             return
-        counts = np.append(self._last_local, times.drop_nulls().dt.epoch("ns").to_numpy())
+        unit = getattr(times.dtype, "time_unit", "ns")
+        ticks = (times.drop_nulls() if times.has_nulls() else times).to_physical().to_numpy()
+        counts = np.concatenate([self._last_local, ticks * (10**9 // disguises.PER_SECOND[unit])])
         self._last_local = counts[-1:]
         if moment := zones.falls_back(counts):
             self._last_local = None

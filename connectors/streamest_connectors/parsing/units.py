@@ -30,8 +30,12 @@ def find_units(columns: Sequence[pl.Series]) -> dict[str, str]:
         bare = [""] * (column.count() - len(unread))
         if len(unread) > len(bare) and (unit := majority([*map(_unit, unread), *bare], 1)):
             found[column.name] = unit
-    if DEGREES in found.values():  # beside a latitude, W is west rather than watts
-        found |= {name: DEGREES for name, unit in found.items() if unit in "NSEW"}
+    # W is west rather than watts beside a latitude, or under the name of a longitude.
+    has_latitude = any(unit in (DEGREES, "N", "S") for unit in found.values())
+    is_pair = has_latitude and any(unit in (DEGREES, "E", "W") for unit in found.values())
+    for name, unit in found.items():
+        if unit in ("N", "S", "E", "W") and (is_pair or re.search("(?i)lat|lon|lng", name)):
+            found[name] = DEGREES
     return {name: unit for name, unit in found.items() if unit not in ("S", "E")}
 
 

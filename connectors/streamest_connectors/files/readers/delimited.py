@@ -204,9 +204,11 @@ class _Splitter:
         )
         table = _read_text(data, self._width, wanted or {0}, parsing)
         lines = np.delete(lines, refused) if refused else lines
-        absent = pa.nulls(len(lines), pa.string())  # a field that most rows leave out
+        # A field that most rows leave out is missing.
         columns = [
-            pl.Series(name, table[str(place)] if place in wanted else absent)
+            pl.Series(
+                name, table[str(place)] if place in wanted else pa.nulls(len(lines), pa.string())
+            )
             for name, place in self._places.items()
         ]
         frame = frame_of(columns, len(lines))

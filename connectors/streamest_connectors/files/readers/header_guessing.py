@@ -61,7 +61,7 @@ class _Fit(NamedTuple):
     splits_rows: bool
     is_delimited: bool  # by something other than spaces, which any title has
     is_last_header: bool  # no other table begins among the rows
-    is_exact: bool  # in its number of fields
+    is_exact: bool  # in its number of fields, which in a comment may be chance
     labels: int  # the distinct ones; types and units repeat
     is_no_comment: bool
 
@@ -84,7 +84,15 @@ def _fit(layout: Layout, lines: Sequence[str], index: int) -> _Fit:
     )
     splits = bool(rows) and layout.width > 1
     is_no_comment = not lines[index].lstrip().startswith(("#", "//", "%"))
-    return _Fit(is_header, splits, delimiter != " ", is_last, is_exact, len(labels), is_no_comment)
+    return _Fit(
+        is_header,
+        splits,
+        delimiter != " ",
+        is_last,
+        is_exact and (is_no_comment or layout.start == index + 1),
+        len(labels),
+        is_no_comment,
+    )
 
 
 def _above_rows(lines: Sequence[str]) -> Iterator[int]:
