@@ -31,7 +31,7 @@ def why_no_reading(sample: Sample, name: str, keys: Sequence[str] = ()) -> str |
         return TWO_VALUES
     moves = steps[steps != 0]
     is_steady = np.isclose(moves, np.median(moves), rtol=1e-6, atol=0).mean() > 0.9
-    if is_steady and np.median(moves) > 0 and len(moves) >= max(5, 0.2 * len(steps)):
+    if is_steady and len(moves) >= max(5, 0.2 * len(steps)):
         return COUNTER
     return None
 

@@ -61,7 +61,7 @@ class _Fit(NamedTuple):
     splits_rows: bool
     is_delimited: bool  # by something other than spaces, which any title has
     is_last_header: bool  # no other table begins among the rows
-    is_exact: bool  # in its number of fields, which in a comment may be chance
+    is_exact: bool  # in its number of fields, and not by chance from far above the rows
     labels: int  # the distinct ones; types and units repeat
     is_no_comment: bool
 
@@ -84,12 +84,16 @@ def _fit(layout: Layout, lines: Sequence[str], index: int) -> _Fit:
     )
     splits = bool(rows) and layout.width > 1
     is_no_comment = not lines[index].lstrip().startswith(("#", "//", "%"))
+    first = next((it for it in following if it.strip() and not is_comment(it)), "")
+    is_exact &= holds_values(split(first, delimiter)) and (
+        is_no_comment or layout.start == index + 1
+    )
     return _Fit(
         is_header,
         splits,
         delimiter != " ",
         is_last,
-        is_exact and (is_no_comment or layout.start == index + 1),
+        is_exact,
         len(labels),
         is_no_comment,
     )
