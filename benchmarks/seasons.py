@@ -8,8 +8,9 @@ from statsmodels.tsa.statespace.structural import UnobservedComponents
 from benchmarks.measure import best_times, compare, report
 from streamest import KalmanFilter
 
-ROWS = 30_000
 NOISE, DRIFT, SEASON_DRIFT = 1.0, 0.1, 0.01
+DAY_AND_WEEK = {24: 6, 168: 6}  # harmonics by period. With the level, that is 25 states.
+REPEATS = 3
 
 
 def hourly_load(rows):
@@ -20,55 +21,67 @@ def hourly_load(rows):
     return pl.DataFrame({"t": t, "load": np.where(random.random(rows) < 0.1, np.nan, load)})
 
 
-def our_filter(harmonics):
+def our_run(harmonics, frame, detail):
+    """Each call starts a new filter. Like the peer's model, those are built beforehand."""
     seasons = [{"period": p, "harmonics": k, "drift": SEASON_DRIFT} for p, k in harmonics.items()]
     settings = {"motion": "level", "drift": DRIFT, "measure": {"load": NOISE}}
-    return KalmanFilter(time="t", seasons=seasons, **settings)
+    filters = [KalmanFilter(time="t", seasons=seasons, **settings) for _ in range(REPEATS + 1)]
+    return lambda: filters.pop().filter(frame, detail)["load_trend"][-1]
 
 
-def beside_statsmodels():
-    """Each gives every row's estimate. The peer keeps no covariances, and starts from a prior."""
-    harmonics, frame = {24: 6, 168: 6}, hourly_load(ROWS)
-    seasons = [{"period": p, "harmonics": k} for p, k in harmonics.items()]
+def peer_model(frame):
+    seasons = [{"period": p, "harmonics": k} for p, k in DAY_AND_WEEK.items()]
     peer = UnobservedComponents(frame["load"].to_numpy(), "llevel", freq_seasonal=seasons)
-    peer.update(np.square([NOISE, DRIFT, SEASON_DRIFT, SEASON_DRIFT]))
+    variances = np.square([NOISE, DRIFT, SEASON_DRIFT, SEASON_DRIFT])
+    peer.update(variances)
+    return peer, variances
+
+
+def means_only(rows=100_000):
+    """The peer at its fastest: its inner filter, told to keep nothing but the means."""
+    frame = hourly_load(rows)
     lean = kalman_filter.MEMORY_CONSERVE & ~kalman_filter.MEMORY_NO_FILTERED_MEAN
-    contenders = {}
+    inner = peer_model(frame)[0].ssm
+    contenders = {
+        "ours": our_run(DAY_AND_WEEK, frame, "state"),
+        "statsmodels": lambda: inner.filter(conserve_memory=lean).filtered_state[0, -1],
+    }
+    compare("25 states with gaps, means only", contenders, rows, 15, REPEATS)
 
-    def on_statsmodels(method):
-        return peer.ssm.filter(filter_method=method, conserve_memory=lean).filtered_state[0, -1]
 
-    for name in ("CONVENTIONAL", "UNIVARIATE"):
-        method = getattr(kalman_filter, f"FILTER_{name}")
-        contenders[f"statsmodels ({name.lower()})"] = lambda method=method: on_statsmodels(method)
-    for detail, target in ("state", 15), ("std", None):
-        contenders["ours"] = lambda detail=detail: our_filter(harmonics).filter(frame, detail)[
-            "load_trend"
-        ][-1]
-        compare(
-            f"filter, 25 seasonal states with gaps, detail {detail}", contenders, ROWS, target, 3
-        )
+def with_deviations(rows=20_000):
+    """To give each row's uncertainty, the peer must keep its covariances."""
+    frame = hourly_load(rows)
+    peer, variances = peer_model(frame)
+    unneeded = kalman_filter.MEMORY_NO_PREDICTED | kalman_filter.MEMORY_NO_GAIN
+    unneeded |= kalman_filter.MEMORY_NO_SMOOTHING
+    calls = {
+        "the peer's inner filter": lambda: peer.ssm.filter(conserve_memory=unneeded),
+        "the peer's usual call": lambda: peer.filter(variances, cov_type="none"),
+    }
+    for name, call in calls.items():
+        contenders = {
+            "ours": our_run(DAY_AND_WEEK, frame, "std"),
+            "statsmodels": lambda call=call: call().filtered_state[0, -1],
+        }
+        compare(f"with deviations, beside {name}", contenders, rows, 15, REPEATS)
 
 
 def seconds_a_row(harmonics, frame):
-    """Once the start is over."""
-    kf, times = our_filter(harmonics), []
-    kf.learn_many(frame[:2000])
-    for part in frame[2000:].iter_slices(2000):
-        times.append(best_times({"ours": lambda part=part: kf.filter(part, "state")}, 1)["ours"])
-    return min(times) / 2000
+    return best_times({"ours": our_run({500: harmonics}, frame, "state")}, 2)["ours"] / len(frame)
 
 
-def growth():
-    frame = hourly_load(12_000)
-    times = {2 * k + 1: seconds_a_row({500: k}, frame) for k in (12, 25, 50, 100)}
+def growth(rows=40_000):
+    frame = hourly_load(rows)
+    times = {2 * k + 1: seconds_a_row(k, frame) for k in (12, 25, 50, 100)}
     power = np.polyfit(np.log(list(times)), np.log(list(times.values())), 1)[0]
     note = ", ".join(f"{states}: {time * 1e6:.2f} µs" for states, time in times.items())
     report("growth of a row's time with the states", power, "power", at_most=2, note=note)
-    uneven = frame.with_columns(pl.col("t") + np.random.default_rng(1).random(len(frame)) / 2)
-    report("25 states, each step of another length", seconds_a_row({500: 12}, uneven) * 1e6, "µs")
+    uneven = frame.with_columns(pl.col("t") + np.random.default_rng(1).random(rows) / 2)
+    report("25 states, each step of another length", seconds_a_row(12, uneven) * 1e6, "µs")
 
 
 def run():
-    beside_statsmodels()
+    means_only()
+    with_deviations()
     growth()

@@ -264,3 +264,20 @@ def test_mistakes_are_named(changes, message):
 def test_a_span_as_text_needs_a_time_column():
     with pytest.raises(UserError, match="needs `time`"):
         make(time=None, seasons=[SEASON | {"period": "1d"}])
+
+
+def test_real_co2_is_forecast_better_than_by_its_last_value(shared_data):
+    frame = pl.read_csv(
+        shared_data / "series" / "co2.csv", schema_overrides={"timestamp": pl.Datetime}
+    )
+    table = KalmanFilter(
+        time="timestamp",
+        motion="constant_velocity",
+        drift=3e-12,
+        seasons=[{"period": "365.25d", "harmonics": 4, "drift": 5e-6}],
+        wander={"std": 0.3, "time": "5w"},
+        measure={"value": 0.27},
+    ).filter(frame)
+    errors = (table["value_pred"] - frame["value"])[100:]
+    assert errors.std() < 0.8 * frame["value"].diff()[100:].std()
+    assert 2.5 < table["value_season_365.25d"][100:].max() < 4
