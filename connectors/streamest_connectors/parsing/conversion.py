@@ -21,7 +21,7 @@ from streamest_connectors.parsing.keys import read_keys
 from streamest_connectors.parsing.names import copied_names, requested_names
 from streamest_connectors.parsing.numbers import NumberReader
 from streamest_connectors.parsing.screening import surely_lacks
-from streamest_connectors.parsing.settled import QUORUM, Settled
+from streamest_connectors.parsing.settled import FINAL_LEAD, QUORUM, Settled
 from streamest_connectors.parsing.times import Survey, TimeReader
 from streamest_connectors.parsing.units import in_degrees
 
@@ -99,10 +99,13 @@ class Converter:
         Unless the sample `is_all` that there is, a single row decides nothing.
         """
         frame, quorum = self._stripped(sample.frame), 1 if is_all else QUORUM
+        is_first = not (self._settled.marks or self._settled.kind)
         if frame.height or delimiter:
             self._numbers.settle(self._readings(frame, sample), delimiter, quorum)
         if self._times and not self._settled.kind:
             self._times.settle(frame, quorum, survey)
+        if is_first and not is_all and frame.height < FINAL_LEAD:
+            self._settled.reopen()
 
     def convert(self, cells: Cells, position: Position, survey: Survey | None = None) -> Batch:
         """Rows that cannot be used become rejects. The position gains what is settled so far.

@@ -17,7 +17,7 @@ Kind = Literal["number", "date", "clock"]
 Order = Literal["dmy", "mdy", "ymd"]
 
 QUORUM = 3  # the lead at which an answer is trusted, and rows that disagree are rejected
-_FINAL_LEAD = 20  # the lead at which a running vote ends
+FINAL_LEAD = 20  # the lead at which a running vote ends
 
 
 class Vote(msgspec.Struct, array_like=True):
@@ -28,7 +28,7 @@ class Vote(msgspec.Struct, array_like=True):
 
     @property
     def winner(self) -> str | None:
-        return self.leader if self.lead >= _FINAL_LEAD else None
+        return self.leader if self.lead >= FINAL_LEAD else None
 
     def count(self, ballots: Sequence[str | None]) -> list[str | None]:
         """How to read each row, or None to reject it. A row that shows no answer has no ballot."""
@@ -101,6 +101,13 @@ class Settled(msgspec.Struct, omit_defaults=True):
         """A copy that JSON can hold."""
         copy: dict[str, Any] = msgspec.to_builtins(self)
         return copy
+
+    def reopen(self) -> None:
+        """Give what a few rows have shown a lead in the running vote, in place of the last word."""
+        answers = {f"mark of {name}": mark for name, mark in self.marks.items()}
+        answers |= {"kind": self.kind} if self.kind else {}
+        self.votes |= {question: Vote(answer, QUORUM) for question, answer in answers.items()}
+        self.marks, self.mark, self.kind = {}, None, None
 
     def vote(self, question: str, ballots: Sequence[str | None]) -> tuple[list[str | None], Any]:
         """How to read each row, and the final answer if there now is one."""
