@@ -91,8 +91,8 @@ def test_one_columns_odd_cell_does_not_speak_for_another(through):
     cells=st.lists(st.sampled_from(["1,5", "1.5", "1,234", "1.234", 1.234, 7, "NA"]), max_size=40),
     size=st.integers(2, 40),
 )
-def test_no_batch_size_changes_a_number(cells, size):
-    rows = [{"x": cell} for cell in cells]
+def test_after_the_first_batch_no_batch_size_changes_a_number(cells, size):
+    rows = [{"x": cell} for cell in [0] * size + cells]
     assert as_messages(rows, X, size).values == as_messages(rows, X, 1).values
 
 

@@ -1,5 +1,6 @@
 """The one way from cells, whatever their source, to a batch."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +17,7 @@ from streamest_connectors.batch import (
     Request,
     RowOrigin,
 )
-from streamest_connectors.errors import UserError
+from streamest_connectors.errors import AmbiguousNumbers, AmbiguousTimes, UserError
 from streamest_connectors.parsing.keys import read_keys
 from streamest_connectors.parsing.names import copied_names, requested_names
 from streamest_connectors.parsing.numbers import NumberReader
@@ -99,12 +100,16 @@ class Converter:
         Unless the sample `is_all` that there is, a single row decides nothing.
         """
         frame, quorum = self._stripped(sample.frame), 1 if is_all else QUORUM
+        is_short = not is_all and frame.height < FINAL_LEAD
         is_first = not (self._settled.marks or self._settled.kind)
-        if frame.height or delimiter:
-            self._numbers.settle(self._readings(frame, sample), delimiter, quorum)
-        if self._times and not self._settled.kind:
-            self._times.settle(frame, quorum, survey)
-        if is_first and not is_all and frame.height < FINAL_LEAD:
+        # A few messages may all be odd, so they are rejected one by one and stop nothing.
+        harmless = (AmbiguousNumbers, AmbiguousTimes) if is_short and not delimiter else ()
+        with contextlib.suppress(*harmless):
+            if frame.height or delimiter:
+                self._numbers.settle(self._readings(frame, sample), delimiter, quorum)
+            if self._times and not self._settled.kind:
+                self._times.settle(frame, quorum, survey)
+        if is_short and is_first:
             self._settled.reopen()
 
     def convert(self, cells: Cells, position: Position, survey: Survey | None = None) -> Batch:
