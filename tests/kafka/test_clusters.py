@@ -36,7 +36,7 @@ def test_a_restore_may_outlast_the_groups_patience(rig, monkeypatch):
     rig.run()
     rig.produce(messages(readings(41)[40:]))
 
-    monkeypatch.setattr(client, "MAX_POLL_SECONDS", 2)
+    monkeypatch.setattr(client, "MAX_POLL_SECONDS", 5)
     connect = source.connect
 
     def with_slow_state(servers, options):
@@ -44,7 +44,7 @@ def test_a_restore_may_outlast_the_groups_patience(rig, monkeypatch):
         open_reader = connection.reader
 
         def reader(offsets):
-            opened, polls = open_reader(offsets), iter(range(30))
+            opened, polls = open_reader(offsets), iter(range(60))
             poll = opened.poll
             opened.poll = lambda *how: poll(*how) if next(polls, None) is None else wait()
             return opened
