@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from streamest.errors import UserError
 from streamest.kernels import rows
 from streamest.models import build_model
 from streamest.models.kalman.model import build
+from streamest.models.kalman.motions.vehicle import VEHICLE
 from streamest.tuning.forgetting import fit_forgetting
 from streamest.tuning.guesses import Measured, job_line
 from streamest.tuning.kalman import Search, share_of_jumps
@@ -20,6 +22,7 @@ from streamest.tuning.periods import Spectrum, find_seasons
 from streamest.tuning.result import span_text
 from streamest.tuning.scoring import Check, check, is_held_out
 from streamest.tuning.selection import GUARDS, Contest
+from streamest.tuning.vehicle import vehicle_table
 from streamest_connectors.batch import Batch
 
 _REWIND = 32
@@ -33,6 +36,15 @@ def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) ->
     measure, time = _measure(measured), None if batch.times is None else ""
     level = build(completed({"motion": "level", "measure": measure}), time, batch.numbers.columns)
     tracks = Tracks.of(level, batch.numbers, batch.keys, batch.times)
+    late = int(np.count_nonzero(tracks.run(level).statuses == rows.LATE))
+    if motion == VEHICLE and not measured.gps:
+        raise UserError("--motion vehicle needs a position. Name its columns with --position.")
+    if measured.gps and motion in (None, VEHICLE):
+        lines, found = vehicle_table(
+            measured.gps, {it: measure[it] for it in measured.readings}, batch
+        )
+        checked = check_lines({"position": found}, "some of which were fitted")
+        return [*lines, *_rewind_lines(late), *checked]
     early = tracks.take(np.flatnonzero(~is_held_out(tracks)))
     stamped = batch.times is not None and batch.times.dtype.is_temporal()
     by_calendar = stamped or bool(np.nanmedian(tracks.times) > _EPOCH_SECONDS)
@@ -47,8 +59,7 @@ def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) ->
     table = _joined(searches, stamped)
     if measured.gps:
         table["jumps"] = min(table["jumps"], _LEAPS)
-    late = np.count_nonzero(tracks.run(level).statuses == rows.LATE)
-    return [*_lines(table, batch.height, not motion, int(late)), *check_lines(checks)]
+    return [*_lines(table, batch.height, not motion, late), *check_lines(checks)]
 
 
 def regression_table(
@@ -142,11 +153,15 @@ def _lines(table: Mapping[str, Any], count: int, guessed: bool, late: int) -> li
     lines.append(job_line("drift", table["drift"], f"fitted to {count:,} rows"))
     lines += [job_line(key, table[key]) for key in ("damping", "seasons", "wander") if key in table]
     lines += _guard_lines(table)
-    if late:
-        lines.append(job_line("rewind", _REWIND, f"guessed: rows came late ({late:,} of them)"))
+    lines += _rewind_lines(late)
     if len(table["measure"]) == 1:
         return [*lines, job_line("measure", table["measure"])]
     return [*lines, "", "[kalman.measure]", *(job_line(*it) for it in table["measure"].items())]
+
+
+def _rewind_lines(late: int) -> list[str]:
+    remark = f"guessed: rows came late ({late:,} of them)"
+    return [job_line("rewind", _REWIND, remark)] if late else []
 
 
 def _guard_lines(table: Mapping[str, Any]) -> list[str]:

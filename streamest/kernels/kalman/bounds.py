@@ -7,10 +7,11 @@ still covers it; truncating the density row after row would shrink the band away
 
 from streamest.kernels.kalman.covariance import covariance_with
 from streamest.kernels.kalman.plan import ESTIMATE, MEAN, KalmanPlan, count_unknowns
+from streamest.kernels.kalman.smoother import SmootherPlan, take_filtered
 from streamest.kernels.runtime.compiler import kernel
 from streamest.kernels.runtime.memory import Floats, Ints, Routine
 from streamest.kernels.runtime.plans import Plan
-from streamest.kernels.runtime.simd import add_scaled, fill
+from streamest.kernels.runtime.simd import add_scaled, copy, fill
 
 _MOST_SWEEPS = 8  # since meeting one limit may break another
 
@@ -28,11 +29,25 @@ class BoundsPlan(Plan):
     covariances: Floats
 
 
-def add_bounds(plan: KalmanPlan, **fields: object) -> None:
+class BoundedSmootherPlan(Plan):
+    bounds: BoundsPlan
+    smoother: SmootherPlan
+    smooth_back: Routine[Floats]
+    forecast: Floats  # scratch: a track
+
+
+def add_bounds(plan: KalmanPlan, **fields: object) -> BoundsPlan:
     """Filter, smoother and simulation all end a step with `recentre`."""
     own = BoundsPlan(filter=plan, predict=plan.predict, recentre=plan.recentre, **fields)
     own.scratch(picker=plan.size, covariances=plan.size)
     plan.set(predict=Routine(predict_within, own), recentre=Routine(end_within, own))
+    return own
+
+
+def bound_smoother(bounds: BoundsPlan, smoother: SmootherPlan) -> None:
+    own = BoundedSmootherPlan(bounds=bounds, smoother=smoother, smooth_back=smoother.smooth_back)
+    own.scratch(forecast=bounds.filter.track_width)
+    smoother.set(smooth_back=Routine(smooth_within, own))
 
 
 @kernel
@@ -79,3 +94,19 @@ def end_within(own: BoundsPlan, state: Floats) -> int:
     own.recentre(state)
     _confine_all(own, state + ESTIMATE)
     return 0
+
+
+def smooth_within(own: BoundedSmootherPlan, filtered: Floats) -> int:
+    """Give back to the later mean what a limit took from its forecast, since F knows of none."""
+    plan, smoother = own.bounds.filter, own.smoother
+    if take_filtered(smoother, filtered):
+        copy(own.forecast, smoother.state, plan.track_width)
+        own.bounds.predict(own.forecast + ESTIMATE)
+        for k in range(plan.estimates):
+            at = ESTIMATE + k * plan.estimate_width
+            add_scaled(smoother.carried + (at + MEAN), 1.0, own.forecast + (at + MEAN), plan.states)
+            _confine(own.bounds, own.forecast + at)
+            add_scaled(
+                smoother.carried + (at + MEAN), -1.0, own.forecast + (at + MEAN), plan.states
+            )
+    return own.smooth_back(filtered)

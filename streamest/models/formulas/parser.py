@@ -80,7 +80,7 @@ class Scope:
         try:
             return self._formula(text)
         except _Refused:
-            if self.columns is not None or not text.strip():
+            if self.columns is not None or not text.strip() or "interp(" in text:
                 raise
             # Until the input is seen, text such as "Flow [l/s]" may yet be a column's name.
             return self.column(text)

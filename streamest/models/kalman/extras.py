@@ -27,10 +27,10 @@ def check_bounds(given: Limits, states: Sequence[str], x0: Mapping[str, float]) 
             raise UserError(f"kalman.x0 puts {name!r} at {x0[name]:g}, outside its bounds.")
 
 
-def add_bounds(plan: KalmanPlan, given: Limits, states: Sequence[str]) -> None:
+def add_bounds(plan: KalmanPlan, given: Limits, states: Sequence[str]) -> bounds.BoundsPlan:
     lows, highs = np.array(list(given.values()), float).T.copy()
     places = np.array([states.index(name) for name in given], np.int64)
-    bounds.add_bounds(plan, count=len(given), states=places, lows=lows, highs=highs)
+    return bounds.add_bounds(plan, count=len(given), states=places, lows=lows, highs=highs)
 
 
 def check_hold(given: Sequence[str], inputs: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from streamest.kernels import drivers, rows
 from streamest.kernels.clock import ClockPlan
 from streamest.kernels.kalman import (
+    bounds,
     evidence,
     forecast,
     gate,
@@ -69,7 +70,7 @@ class Plans:
             laws = start.StationaryPlan(filter=plan, variances=variances)
             plan.set(start_stationary=Routine(start.start_stationary, laws))
         if model.settings.bounds:
-            extras.add_bounds(plan, model.settings.bounds, model.states)
+            self._bounds = extras.add_bounds(plan, model.settings.bounds, model.states)
         if model.held:
             extras.add_hold(plan, model.held, model.columns, self._at("held"))
 
@@ -123,6 +124,8 @@ class Plans:
         if self._gate:
             own.set(choose=Routine(evidence.choose, self._gate))
             own.set(jumped_at=self._at("gate.lineage") + gate_plan.JUMPED)
+        if model.settings.bounds:
+            bounds.bound_smoother(self._bounds, own)
         return own
 
     def forecaster(self) -> tuple[forecast.ForecastPlan, "Plans"]:

@@ -16,10 +16,11 @@ from streamest.models.kalman.motions.reading import Transition, named_matrices
 from streamest.models.kalman.settings import KalmanSettings
 
 VEHICLE = "vehicle"
-# Those of a car, in metres and seconds.
-DRIFTS = {"parked": 0.01, "cruising": 0.1, "manoeuvring": 0.8}
+MODES = ("parked", "cruising", "manoeuvring")
+# Those of a car, in metres and seconds. `slip` is the drift of the position while it moves.
+DRIFTS = {"parked": 0.01, "cruising": 0.1, "manoeuvring": 1.0, "slip": 0.1}
 DWELL = 30.0
-_MANOEUVRE_TIME = 10.0
+MANOEUVRE_TIME = 5.0
 
 
 def vehicle_axes(position: str | None, quantities: Sequence[str]) -> list[Axis]:
@@ -44,7 +45,7 @@ def read_vehicle(
     others = [axis for axis in axes if axis not in driven]
     drifts = _read_drifts(given.drift, [axis.name for axis in others])
     variances = {name: read_variance(it, scope, "kalman.drift") for name, it in drifts.items()}
-    times = {axis.name: damping.get(axis.name, _MANOEUVRE_TIME) for axis in driven}
+    times = {axis.name: damping.get(axis.name, MANOEUVRE_TIME) for axis in driven}
 
     def motion(mode: str, axis: Axis) -> Motion:
         if axis in others:
@@ -55,11 +56,14 @@ def read_vehicle(
         return Level() if mode == "parked" else ConstantVelocity()
 
     c, transitions = read_vector(given.c, states, scope, "kalman.c"), []
-    for mode in DRIFTS:
+    for mode in MODES:
         moves = [
             (it, motion(mode, it), variances[it.name if it in others else mode]) for it in axes
         ]
         F, Q = named_matrices(moves, states, scope.names["dt"])
+        for axis in driven if mode != "parked" else ():
+            at = states.index(axis.states[0])
+            Q[at, at] += variances["slip"] * scope.names["dt"]
         transitions.append(Transition(Functions(F, c), Q))
     variance = variances["manoeuvring"].value
     starts = {it.states[2]: variance * times[it.name] / 2 for it in driven if variance is not None}
