@@ -6,7 +6,7 @@ import click
 
 from streamest.errors import UserError
 
-_MOTIONS = click.Choice(["level", "constant_velocity", "constant_acceleration"])
+_MOTIONS = click.Choice(["level", "constant_velocity", "constant_acceleration", "vehicle"])
 _POSITION_UNITS = click.Choice(
     ["degrees", "minutes", "1e-5", "1e-6", "1e-7", "semicircles", "radians"]
 )

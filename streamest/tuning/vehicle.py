@@ -21,6 +21,7 @@ from streamest.tuning.search import Surface
 from streamest_connectors.batch import Batch
 
 _ROWS, _STRETCH = 2400, 150  # the rows that are fitted, and how many of them lie together
+_ADAPT = 30.0  # fixes over which a noise level is learned
 _FEWEST_TO_CHECK = 20
 _WORTH_IT = 12.0  # the gain in deviance for which the model gets a further part
 # A vehicle does not leap, so a surprise is seldom real.
@@ -44,6 +45,7 @@ def vehicle_table(
     """The table's lines, and how it forecasts. `others` are further entries of `measure`."""
     log = _Log.of(gps, batch)
     numbers, remark = log.with_bias(log.with_speed_noise(log.first_fit()))
+    numbers = log.with_adaptation(numbers)
     table = _table(gps, {name: _rounded(value) for name, value in numbers.items()})
     for name, entry in others.items():
         drift, std = _fit_alone(name, entry, batch)
@@ -57,11 +59,15 @@ def vehicle_table(
         "dwell": "how long it keeps to one mode",
         "gate": "a fix beyond this is either wild or a real change",
         "jumps": "the share of those that are real",
+        "adapt": "the noise differs between vehicles, or over time",
         "derive": "",
     }
     speed = "speed" if "speed" not in others else "ground_speed"
     table["derive"] = {speed: "hypot(east_rate, north_rate)"}
-    lines = ["[kalman]", *(job_line(key, table[key], it) for key, it in remarks.items())]
+    lines = [
+        "[kalman]",
+        *(job_line(key, table[key], it) for key, it in remarks.items() if key in table),
+    ]
     for name, entry in table["measure"].items():
         lines.append("measure." + job_line(name, entry, remark * (name == "position")))
     return lines, _check_position(_model(table | {"interval": 0.95}, batch), batch)
@@ -146,6 +152,11 @@ class _Log:
             numbers = numbers | {"poor": 2 * accuracy}
         return numbers, remark
 
+    def with_adaptation(self, numbers: Numbers) -> Numbers:
+        """`calibrate` would shrink the bias too, which no log can show to be smaller."""
+        trial, least_gain = numbers | {"adapt": _ADAPT}, _WORTH_IT + 0.05 * len(self.tracks)
+        return trial if self._deviance(trial) < self._deviance(numbers) - least_gain else numbers
+
     @property
     def _accuracy(self) -> float:
         """The usual stated one, or 0."""
@@ -201,7 +212,7 @@ def _table(gps: Gps, numbers: Numbers) -> dict[str, Any]:
             noise = f"hypot({noise}, {numbers['of_speed']} * {_in_formula(gps.speed)})"
         columns = {"speed": gps.speed, "course": gps.course, "unit": gps.speed_unit}
         measure["velocity"] = columns | {"std": noise}
-    times = {name: numbers[name] for name in ("damping", "dwell")}
+    times = {name: numbers[name] for name in ("damping", "dwell", "adapt") if name in numbers}
     cruising = _rounded(numbers["calm"] * numbers["manoeuvring"] * numbers["damping"])
     drift = {name: cruising if name == "cruising" else numbers[name] for name in DRIFTS}
     return {"motion": "vehicle", "drift": drift, "measure": measure, **times, **_GUARDS}

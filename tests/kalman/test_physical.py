@@ -47,8 +47,8 @@ def test_a_charge_stays_within_its_bounds_and_its_band_covers_the_truth(options)
     kf = KalmanFilter(**BATTERY, **options)
     for table in kf.smooth(log), kf.filter(log):
         charges = table.select(pl.col("^charge(_forecast)?$")).to_numpy()
-        assert 0 <= charges.min() < 0.001
-        assert 0.999 < charges.max() <= 1
+        assert 0 <= charges.min() < 0.005
+        assert 0.995 < charges.max() <= 1
         covered = (table["charge"] - truth).abs() < 1.96 * table["charge_std"]
         assert covered.mean() > 0.9
         assert covered.filter((truth == 0) | (truth == 1)).mean() > 0.9

@@ -7,20 +7,13 @@ import polars as pl
 import pytest
 
 from streamest import KalmanFilter, UserError
-from streamest.models.kalman.motions.vehicle import DRIFTS
 from tests.kalman import drives
 from tests.kalman.oracles import assert_same, constant_velocity, moments
 
 GPS = {"lat": "lat", "lon": "lon", "std": 4.0}
 VELOCITY = {"speed": "speed", "course": "course", "std": 0.2}
 STEADY = {"motion": "constant_velocity", "drift": 1.0, "time": "time"}
-VEHICLE = {
-    "motion": "vehicle",
-    "drift": DRIFTS,
-    "dwell": 30,
-    "time": "time",
-    "measure": {"gps": GPS},
-}
+VEHICLE = {"motion": "vehicle", "time": "time", "measure": {"gps": GPS}}
 TRUTH, RATES = drives.van(0, 700)
 FIXES = TRUTH + np.random.default_rng(1).normal(0, 4, TRUTH.shape)
 MEASURED = RATES + np.random.default_rng(2).normal(0, 0.2, RATES.shape)
@@ -65,6 +58,12 @@ def test_a_vehicle_beats_one_motion_and_hindsight_beats_both():
         scores = (drives.in_metres(table) - TRUTH) / table.select("lon_std", "lat_std").to_numpy()
         assert 0.6 < scores.std() < 1.2
     assert np.isfinite(smoothed["east_rate"][0])
+
+
+def test_a_vehicle_that_is_first_seen_at_speed_is_not_parked():
+    kf = KalmanFilter(**VEHICLE | {"measure": {"gps": GPS, "velocity": VELOCITY}})
+    first = kf.filter(LOG[:1].with_columns(speed=6.0, course=90.0))
+    assert first.select("east_rate", "parked_prob").row(0) == pytest.approx((6, 0))
 
 
 def test_smoothed_modes_are_near_the_sum_over_all_paths():

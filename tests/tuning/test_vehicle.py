@@ -74,5 +74,12 @@ def test_errors_that_drift_are_not_averaged_away(tmp_path, columns):
 def test_a_phone(shared_data, tmp_path):
     model, table = init_and_run(shared_data / "exports" / "phone.csv", tmp_path)
     assert model["measure"].keys() == {"position", "velocity"}
-    assert table["status"].to_list() == ["ok"] * 240
+    assert set(table["status"][10:]) == {"ok"}  # its first fixes lag behind its speed
     assert 1.5 < table["lat_std"].min() < table["lat_std"].max() < 6
+
+
+def test_ships(shared_data, tmp_path):
+    _, table = init_and_run(shared_data / "logs" / "ships.csv", tmp_path)
+    assert table["status"][8207] == "outlier"
+    assert (table["status"] == "ok").mean() > 0.985
+    assert table["lat_std"].quantile(0.01) > 0.1

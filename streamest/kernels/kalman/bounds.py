@@ -5,7 +5,7 @@ covariance stays. That can only bring the mean nearer a truth within the limits,
 still covers it; truncating the density row after row would shrink the band away from the limit.
 """
 
-from streamest.kernels.kalman.covariance import covariance_with
+from streamest.kernels.kalman.covariance import covariance_with, holds_mean
 from streamest.kernels.kalman.plan import ESTIMATE, MEAN, KalmanPlan, count_unknowns
 from streamest.kernels.kalman.smoother import SmootherPlan, take_filtered
 from streamest.kernels.runtime.compiler import kernel
@@ -63,13 +63,13 @@ def _move_correlated(own: BoundsPlan, estimate: Floats, block: int, i: int, chan
 
 @kernel
 def _confine(own: BoundsPlan, estimate: Floats) -> None:
-    size = own.filter.size
+    plan, size = own.filter, own.filter.size
     for sweep in range(_MOST_SWEEPS + 1):
         moved = False
         for k in range(own.count):
             block, i = divmod(own.states[k], size)
             mean, low, high = estimate + (MEAN + block * size), own.lows[k], own.highs[k]
-            if mean[i] < low or mean[i] > high:
+            if (mean[i] < low or mean[i] > high) and holds_mean(plan, estimate, block):
                 limit, moved = low if mean[i] < low else high, True
                 if sweep < _MOST_SWEEPS:
                     _move_correlated(own, estimate, block, i, limit - mean[i])

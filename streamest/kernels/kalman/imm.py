@@ -35,6 +35,7 @@ class ModesPlan(Plan):
     weights_at: int  # in the blend's estimate: each mode's log probability
     dwell: float
     dt: float
+    judges_start: bool  # whether a mode's errors count against it while another has unknowns
     update_blend: Routine[Floats]
     # Scratch.
     sources: Floats
@@ -161,6 +162,8 @@ def update_modes(own: ModesPlan, blend: Floats) -> int:
         least = min(least, mode.nis if mode.dof else 0.0)
         if comparable:
             logs[k] -= 0.5 * (estimate[DEVIANCE] + math.log(estimate[PRODUCT]))
+        elif own.judges_start and mode.dof:
+            logs[k] -= 0.5 * max(mode.nis - mode.dof, 0.0)
     # Updating the blended forecast serves only to report its innovation and NIS.
     deviance = blend[DEVIANCE]
     own.update_blend(blend)

@@ -1,6 +1,5 @@
 """A Kalman model, as the estimators and the keyed bank see it."""
 
-import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,11 +72,6 @@ class KalmanModel(Description, Model):
         return [
             360.0 if it.fix or i in courses else it.period for i, it in enumerate(self.measured)
         ]
-
-    def output_names(self, detail: str) -> list[str]:
-        named = copy.copy(self) if self.signals else self
-        named.states = self.shown
-        return Model.output_names(named, detail)
 
     def extra_names(self, level: int) -> list[str]:
         if level < rows.STATE:

@@ -57,6 +57,7 @@ class Plans:
         if model.mode_names:
             weights_at = self._at(f"modes.{model.mode_names[0]}.log_probability")
             self._blend = imm.add_modes(plan, self.modes, weights_at, model.dwell)
+            self._blend.set(judges_start=model.is_vehicle)
             plan.set(F=self.modes[-1].array("F"))
         if model.geographic:
             self._add_position()
