@@ -10,6 +10,7 @@ from random import Random
 
 import numpy as np
 import polars as pl
+import pytest
 
 from streamest import KalmanFilter, UserError
 from streamest.estimators.core.bank import StateBank
@@ -46,6 +47,23 @@ def named_motion(random):
     return table | {"measure": random.choice(measures)} | some(random, 0.15, modes=modes)
 
 
+def signal(random):
+    seasons = [
+        [{"period": 6, "harmonics": 2, "drift": 0.1}],
+        [{"period": 2, "harmonics": 1, "drift": 0}],
+    ]
+    table = {"motion": random.choice(["level", "constant_velocity"]), "drift": 0.1}
+    table |= some(random, 0.5, seasons=seasons, wander=[{"std": 1.0, "time": 3.0}])
+    table |= some(random, 0.3, regressors=[{"u": 0.0}, {"u": 0.1}], damping=[4.0])
+    return table | {"measure": random.choice([{"x": noise_level(random)}, {"x": 1.0, "y": "s"}])}
+
+
+def vehicle(random):
+    measure = {"gps": {"lat": "x", "lon": "y", "std": random.choice([1e4, "s"])}}
+    measure |= some(random, 0.5, velocity=[{"speed": "s", "course": "u", "std": 0.2}])
+    return {"motion": "vehicle", "measure": measure}
+
+
 def own_model(random):
     size = random.choice([1, 2, 3, 5, 17] if random.random() < 0.1 else [1, 2, 3, 5])
     numbers, names = np.random.default_rng(random.getrandbits(32)), [f"s{i}" for i in range(size)]
@@ -77,9 +95,15 @@ def surprises(random):
 
 
 def kalman(random):
-    table = random.choice([named_motion, named_motion, own_model])(random) | surprises(random)
+    table = random.choice([named_motion] * 4 + [own_model, signal] * 2 + [vehicle])(
+        random
+    ) | surprises(random)
     table |= some(random, 0.25, rewind=[1, 4], lag=[1, 3], forecast=[2], method=["ukf"])
     table |= some(random, 0.3, reset_after=[2, 3])
+    state = "s0" if "states" in table else "x"
+    table |= some(
+        random, 0.1, bounds=[{state: [0, 1.5]}], derive=[{"d": f"{state}^2"}], hold=[["u"]]
+    )
     return table | ({} if "calibrate" in table else some(random, 0.5, adapt=[2, 20]))
 
 
@@ -138,7 +162,7 @@ def run_keyed(random, model, log):
     second.restore(decode_snapshot(encode_snapshot(first.snapshot())))
     assert pl.concat([*pieces, apply(second, slice(cut, None))]).equals(expected)
     whole.current()
-    if hasattr(model, "mode_names") and not model.mode_names:
+    if hasattr(model, "mode_names") and not model.settings.modes:
         smooth_keyed(whole, log, keys, times)
 
 
@@ -147,11 +171,20 @@ def run_one_by_one(table, time, log):
     for number, row in enumerate(log.head(10).to_dicts()):
         try:
             kf.predict_one(row), kf.preview_one(row, row), kf.learn_one(row, row)
-            kf.forecast(row, horizon=2), kf.state, kf.covariance
+            kf.forecast(row, horizon=2), kf.state, kf.covariance, kf.drift_detected
+            kf.forecast_many(2, inputs=log.head(2).drop("t"))
         except UserError:
             continue
         if number == 5:
             kf = pickle.loads(pickle.dumps(kf))
+
+
+def run_nested(model, log):
+    """A column of structs must be refused, and never read as if it were flat."""
+    name = model.readings[0]
+    nested = log.with_columns(pl.struct(value=name, quality=99.0).alias(name))
+    with pytest.raises(UserError):
+        StateBank(model).filter(nested, None, log["t"])
 
 
 def try_seed(seed):
@@ -166,6 +199,7 @@ def try_seed(seed):
         return False
     try:
         run_keyed(random, model, log)
+        run_nested(model, log)
         if draw is kalman:
             run_one_by_one(table, time, log)
     except BaseException as error:
