@@ -28,7 +28,7 @@ def some(random, chance, **options):
 
 
 def noise_level(random):
-    return random.choice([1.0, 0.1, 0.0, "s"])
+    return random.choice([1.0, 0.1, 0.0, 0.0, "s"])
 
 
 def named_motion(random):
