@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
@@ -74,6 +75,34 @@ def packer(
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> CodeType:
     return next(c for c in compile(text, "<sample>", "exec").co_consts if isinstance(c, CodeType))
+
+
+def inputs_packer(
+    row: np.ndarray, time: Any, keys: Sequence[Any]
+) -> tuple[Callable[..., None], Callable[[Sample], tuple[Any, ...]]]:
+    """`pack` and `pick`, such that `pack(*pick(x))` fills `row` with the time and keys of one dict.
+
+    With many keys, and used in line, this is quicker than a `packer`. It raises if a value is
+    absent or not a number.
+    """
+    first = rows.COLUMNS if time is None else 0
+    packed = struct.Struct(f"{rows.COLUMNS + len(keys) - first}d")
+    pack, pick = functools.partial(packed.pack_into, row.data, 8 * first), _picker(keys)
+    if time is None:
+        return pack, pick
+
+    def pick_with_time(x: Sample) -> tuple[Any, ...]:
+        when = x[time]
+        return ((when, 0.0) if type(when) in (float, int) else as_time(when, time)) + pick(x)
+
+    return pack, pick_with_time
+
+
+def _picker(keys: Sequence[Any]) -> Callable[[Sample], tuple[Any, ...]]:
+    if len(keys) == 1:
+        key = keys[0]
+        return lambda x: (x[key],)
+    return operator.itemgetter(*keys) if keys else lambda x: ()
 
 
 def sample_taker(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import polars as pl
 
 from streamest.errors import UserError
 from streamest.estimators.core.batches import Rows
-from streamest.estimators.core.samples import packer
+from streamest.estimators.core.samples import inputs_packer
 from streamest.estimators.core.single import Single, as_number, as_time
 from streamest.estimators.core.states import StoredStates
 from streamest.estimators.least_squares.viewer import WEIGHT, Viewer
@@ -24,8 +25,8 @@ Sample = Mapping[Any, Any]
 
 # The target's name in a model that was given none. No column can clash with it.
 UNNAMED = "\0y"
-# What `learn_plain` gives for a sample that lacks a key, or holds more than plain numbers.
-NOT_PLAIN = -1
+# What `pack` and `pick` raise for a sample that lacks a key, or holds more than plain numbers.
+NOT_PLAIN_ERRORS = (LookupError, struct.error, TypeError)
 
 
 def keys_by_name(keys: Iterable[Any]) -> dict[str, Any]:
@@ -61,14 +62,10 @@ class Fitter(Single):
         self._counts_at = model.places_of("count")
         # A sample of this size that has all the keys needs no closer look.
         self.sample_size = count + self.plan.timed if len(model.readings) == 1 else -1
-        cells = [("x", key) for key in self.keys]
-        pack = functools.partial(packer, self.row, self.time_key)
-        self._predict = predict = entry(
-            views.predict_sample, views.SamplePlan(fit=self.plan, state=self.state)
-        )
-        self.learn_plain = pack("x, y, w", [*cells, "y", "w"], self.step, lambda *_: NOT_PLAIN)
-        self.predict_plain = pack("x", cells, predict, lambda _: math.nan)
-        self.load_plain = pack("x, w", [*cells, *["w"] * (len(model.readings) + 1)], int, None)
+        self.pack, self.pick = inputs_packer(self.row, self.time_key, self.keys)
+        sample = views.SamplePlan(fit=self.plan, state=self.state, batch=self.batch)
+        self.learn_sample = entry(views.learn_sample, sample)
+        self.predict_sample = entry(views.predict_sample, sample)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (
@@ -104,15 +101,17 @@ class Fitter(Single):
 
     def load_sample(self, x: Sample, w: Any = 1.0) -> None:
         """Put any sample's inputs into the registers, with zero or NaN for those that it lacks."""
-        if self.load_plain(x, w) is None:
-            row, places = self.row, self.places
+        row, places = self.row, self.places
+        try:
+            self.pack(*self.pick(x))
+        except NOT_PLAIN_ERRORS:
             row[COLUMNS : self.target_at] = self._defaults
             for key in x.keys():  # noqa: SIM118 (a Series iterates over its values)
                 if key in places:
                     row[places[key]] = as_number(x[key], key)
             if self.time_key is not None:
                 row[:COLUMNS] = as_time(x.get(self.time_key), self.time_key)
-            row[self.target_at : self.weight_at + 1] = w = as_number(w, "w")
+        row[self.target_at : self.weight_at + 1] = w = as_number(w, "w")
         if w < 0:
             raise UserError(f"w must not be negative, and is {w}.")
 
@@ -131,7 +130,7 @@ class Fitter(Single):
     def forecast(self, x: Sample) -> list[float]:
         """Of each target, for any sample. NaN where it is open, or the sample lacks an input."""
         self.load_sample(x)
-        self._predict()
+        self.predict_sample()
         values: list[float] = self.plan.array("predicted").tolist()
         return values
 

@@ -66,7 +66,7 @@ def noise_covariance(plan: FitPlan, state: Floats, a: int, b: int) -> float:
     sigma = given_sigma(plan, state)
     if sigma:
         return sigma * sigma * (a == b)
-    if noise_is_open(plan, state, a) or noise_is_open(plan, state, b):
+    if noise_is_open(plan, state, a) or (a != b and noise_is_open(plan, state, b)):
         return np.nan
     if plan.second_at and not state[TRACKED]:
         plan.refresh(state)

@@ -123,9 +123,8 @@ def _fork(plan: GatePlan, state: Floats, term: int) -> None:
     elif fit.intercept and finite(steady[FACTOR]) and not own[RECENT]:
         term = 0
     # If loosened coefficients were not enough, the noise may have grown.
-    grown = (
-        _NOISE_GROWTH * residual_noise(fit, changed) if own[RIVAL_ROWS] and own[LOOSENED] else 0.0
-    )
+    had_settled = own[RIVAL_ROWS] * own[LOOSENED] > 0.0 and own[SUPPORT] >= fit.terms - 1
+    grown = _NOISE_GROWTH * residual_noise(fit, changed) if had_settled else 0.0
     copy(changed + HEADER, steady + HEADER, fit.fit_width - HEADER)
     if term == _ALL:
         error = fit.row[fit.targets_at] - forecast_one(plan, steady)[0]

@@ -1,5 +1,6 @@
-"""Looks at a regressor's state without changing it."""
+"""What Python calls on a regressor's one state: to learn a sample, or to look without a change."""
 
+from streamest.kernels.drivers import BatchPlan, step_one
 from streamest.kernels.least_squares.plan import FitPlan
 from streamest.kernels.rows import BAD_NOISE, COLUMNS, MISSING, NO_INPUT, OK, PREDICTION, STD
 from streamest.kernels.runtime.compiler import inline
@@ -24,6 +25,14 @@ class ViewPlan(Plan):
 class SamplePlan(Plan):
     fit: FitPlan
     state: Floats
+    batch: BatchPlan
+
+
+def learn_sample(plan: SamplePlan, target: float, weight: float) -> int:
+    """Learn the inputs in the registers. Arguments are the quickest way to pass the rest."""
+    fit = plan.fit
+    fit.row[fit.targets_at], fit.row[fit.targets_at + 1] = target, weight
+    return _step_one(plan.batch)
 
 
 def predict_sample(plan: SamplePlan) -> float:
@@ -85,3 +94,4 @@ def forecast_sample(view: ViewPlan, with_std: bool, guesses: bool) -> int:
 
 
 _forecast, _report_forecast = inline(forecast), inline(report_forecast)
+_step_one = inline(step_one)
