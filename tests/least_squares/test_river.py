@@ -99,12 +99,15 @@ def test_in_ensembles_and_model_selection():
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_as_the_regressor_of_a_forecaster():
     model = time_series.SNARIMAX(p=2, d=0, q=0, m=12, sp=1, sd=1, regressor=RLSRegressor())
-    passengers = [(None, y) for _, y in datasets.AirlinePassengers()]
-    for _, y in passengers[:48]:
+    passengers, errors = [(None, y) for _, y in datasets.AirlinePassengers()], []
+    for row, (_, y) in enumerate(passengers):
+        if row >= 48:
+            errors.append(abs(y - model.forecast(1)[0]))
         model.learn_one(y)
-    scores = evaluate.evaluate(passengers[48:], model, metrics.MAE(), horizon=3)
     assert list(model.regressor.weights) == ["y-1", "y-2", "sy-12"]
-    assert max(scores.get()) < 15
+    assert np.mean(errors) < 12  # the same month of last year is off by over 30
+    scores = evaluate.evaluate(passengers, model.clone(), metrics.MAE(), horizon=3)
+    assert np.isfinite(scores.get()).all()
 
 
 def test_several_targets_are_scored_together():
@@ -114,3 +117,18 @@ def test_several_targets_are_scored_together():
     model = RLSRegressor(target=["a", "b"])
     assert evaluate.progressive_val_score(samples, model, metric).get() < 0.05
     assert not metric.works_with(model.clone({"target": "a"}))
+
+
+@pytest.mark.parametrize(
+    "model", [RLSRegressor(), NonlinearRegressor("a * x + b", {"a": 1, "b": 0})]
+)
+def test_a_break_is_detected_once(model):
+    random, detected = np.random.default_rng(0), []
+    for row, x in enumerate(random.normal(size=600)):
+        model.learn_one({"x": x}, 2 * x + random.normal() + 2 * (row >= 500))
+        if row == 502:
+            model = pickle.loads(pickle.dumps(model))
+        if model.drift_detected:
+            detected.append(row)
+    assert len(detected) == 1
+    assert 500 < detected[0] < 515

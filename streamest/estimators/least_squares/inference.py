@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from streamest.errors import UserError
-from streamest.estimators.least_squares.fitter import UNNAMED, Fitter, Sample
+from streamest.estimators.core.drift import DriftWatch
+from streamest.estimators.least_squares.fitter import NOT_PLAIN_ERRORS, UNNAMED, Fitter, Sample
 from streamest.estimators.least_squares.parameters import Parameters
 from streamest.estimators.least_squares.summary import Summary as Summary
 from streamest.kernels import rows
@@ -20,6 +21,7 @@ class Inference(Parameters):
     """With several targets, each figure that belongs to one comes in a dict by target."""
 
     target: str | Sequence[str] | None
+    _drift: DriftWatch | None = None
 
     @abstractmethod
     def _as_sample(self, x: Any) -> Sample: ...
@@ -32,6 +34,17 @@ class Inference(Parameters):
     def n_samples(self) -> int:
         """How many rows were learned, counting those since forgotten."""
         return 0 if self._fit is None else self._fit.count
+
+    @property
+    def drift_detected(self) -> bool:
+        """Whether the last sample showed the errors to keep to one side, as after a break.
+
+        The test runs from the first time that this is read, so that it costs others nothing.
+        """
+        if self._fit is None:
+            return False
+        self._drift = self._drift or DriftWatch()
+        return self._drift.has_fired(self._fit)
 
     @property
     def stderr(self) -> dict[Any, Any]:
@@ -117,10 +130,15 @@ class Inference(Parameters):
         """The distribution of a new reading of weight `w`, as a river `proba.Gaussian`."""
         fit, gaussian = self._fit, _gaussian_maker()
         if fit is not None and type(x) is dict and len(x) == fit.sample_size and w == 1.0:
-            viewer = fit.viewer
-            if fit.load_plain(x, w) is not None and not viewer.forecast_sample(True, False):
-                mean, std, _ = viewer.forecasts.tolist()
-                return gaussian(mean, std)
+            try:
+                fit.pack(*fit.pick(x))
+            except NOT_PLAIN_ERRORS:
+                pass
+            else:
+                viewer, fit.row[fit.target_at], fit.row[fit.weight_at] = fit.viewer, 0.0, 1.0
+                if not viewer.forecast_sample(True, False):
+                    mean, std, _ = viewer.forecasts.tolist()
+                    return gaussian(mean, std)
         x = self._as_sample(x)
         if fit is None:
             return self._before_learning(gaussian(math.nan, math.nan))

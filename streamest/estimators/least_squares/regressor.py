@@ -14,7 +14,7 @@ from streamest.estimators.core.batches import Rows, named_columns, status_column
 from streamest.estimators.core.containers import as_frame, is_array, table_like, values_like
 from streamest.estimators.least_squares import notices, tables
 from streamest.estimators.least_squares.fitter import (
-    NOT_PLAIN,
+    NOT_PLAIN_ERRORS,
     UNNAMED,
     Fitter,
     Sample,
@@ -24,6 +24,7 @@ from streamest.estimators.least_squares.inference import Inference
 from streamest.kernels import rows
 from streamest.models.least_squares.regression import Regression
 
+_NOT_PLAIN = -1  # in place of a status, for a sample that needs a closer look
 _LEARNED = (rows.OK, rows.JUMP, rows.RESET)
 
 
@@ -51,14 +52,15 @@ class LeastSquares(Inference):
         fit = self._fit
         try:
             if fit is not None and len(x) == fit.sample_size and w >= 0.0:
-                status = fit.learn_plain(x, y, w)
+                fit.pack(*fit.pick(x))
+                status = fit.learn_sample(y, w)
             else:
-                status = NOT_PLAIN
-        except (TypeError, ValueError):
-            status = NOT_PLAIN
+                status = _NOT_PLAIN
+        except (*NOT_PLAIN_ERRORS, ValueError, OverflowError):
+            status = _NOT_PLAIN
         if status:
             x = self._as_sample(x)
-            self._note(self._learn_slowly(x, y, w) if status == NOT_PLAIN else status, x)
+            self._note(self._learn_slowly(x, y, w) if status == _NOT_PLAIN else status, x)
 
     def predict_one(self, x: Sample) -> Any:
         """The forecast, or the mean of the targets so far where the data leave it open.
@@ -68,10 +70,11 @@ class LeastSquares(Inference):
         fit = self._fit
         try:
             if fit is not None and len(x) == fit.sample_size:
-                forecast = fit.predict_plain(x)
+                fit.pack(*fit.pick(x))
+                forecast = fit.predict_sample()
                 if forecast == forecast:
                     return forecast
-        except TypeError:
+        except NOT_PLAIN_ERRORS:
             pass
         x = self._as_sample(x)
         if fit is None:

@@ -20,9 +20,13 @@ def labels(frame: Any) -> list[Any]:
     return list(frame.columns) if nw.dependencies.is_pandas_like_dataframe(frame) else names
 
 
+def _is_frame(y: Any) -> bool:
+    return not isinstance(y, np.ndarray | list) and nw.dependencies.is_into_dataframe(y)
+
+
 def target_labels(y: Any) -> list[Any]:
     """The targets in a frame, or y0, y1 and so on for an array. One series has no name."""
-    if nw.dependencies.is_into_dataframe(y):
+    if _is_frame(y):
         return labels(y)
     wide = is_array(y) and np.ndim(y) == 2 and np.shape(y)[1] > 1
     return [f"y{number}" for number in range(np.shape(y)[1])] if wide else []
@@ -30,7 +34,7 @@ def target_labels(y: Any) -> list[Any]:
 
 def target_columns(y: Any, readings: Sequence[str], count: int) -> list[pl.Series]:
     """`count` values of each target."""
-    if nw.dependencies.is_into_dataframe(y):
+    if _is_frame(y):
         columns = to_polars(y, None if UNNAMED in readings else readings).get_columns()
     else:
         columns = list(np.transpose(y)) if target_labels(y) else [y]
