@@ -30,7 +30,7 @@ def test_in_a_batch(spark, on_spark, clean):
 
 def test_in_a_stream_across_restarts(spark, tmp_path, clean):
     stream = Stream(spark, tmp_path)
-    first = with_odd_rows(with_odd_rows(clean[:300], "2099", 100), "ms", 202)
+    first = with_odd_rows(with_odd_rows(clean[:300], "2099", 100), "ms", 201)
     backlog = clean[200:290].with_columns(odd=True)
     huge = clean[-2:-1].with_columns(pl.col("t") + 4, x=1e308, odd=True)
     for part in first, clean[300:400], pl.concat([backlog, clean[400:], huge]):
