@@ -115,7 +115,9 @@ def test_a_regressor_that_stays_zero_holds_nothing_else_back(seasons):
     columns = ["y", "y_std", "y_trend"]
     assert_allclose(table[columns][:70], without.filter(frame)[columns][:70], rtol=1e-9)
     assert_allclose(kf.smooth(frame[:70])[columns], without.smooth(frame[:70])[columns], rtol=1e-9)
-    means = Process(kf._get_params() | {"regressors": {"holiday": 0}}).joint_gaussian(frame)[0]
+    means = Process(
+        CYCLE | WANDER | {"seasons": seasons or [], "regressors": {"holiday": 0}}
+    ).joint_gaussian(frame)[0]
     assert_allclose(table["y_per_holiday"][-1], means[-1, -1], rtol=1e-9)
     assert_allclose(kf.smooth(frame)["y"], means[:, 0], rtol=1e-9)
 

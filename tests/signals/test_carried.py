@@ -43,7 +43,7 @@ def test_shared_parts_keep_their_mean_and_covariance(old, new, rows):
 
 def test_a_new_season_is_unknown_until_it_is_seen():
     after = run(carried(started(JOB, 40)[0], JOB | CHANGES[1]), LOG[40:])
-    assert np.isnan(after["y_pred"][:4]).all()
+    assert after["y_pred"][:4].is_nan().all()
     assert (after["y_season_12"] + 50 - LOG["truth"][40:])[20:].abs().max() < 0.7
 
 
