@@ -1,11 +1,18 @@
 """One-step forecasts of real series after `init`, with no edit, beside four peers.
 
 Each method is fitted to the first half of a series, and scored on the second. SERIES names another
-folder of CSV files with the columns `timestamp` and `value`. The peers take a few minutes, so
-PEERS may name a CSV file of their best scores: it is read if it exists, and otherwise written.
+folder of CSV files with the columns `timestamp` and `value`. PEERS may name a file of the peers'
+best scores: it is read if it exists, and otherwise written.
+
+Two peers need statsforecast, which asks for an older pandas. So install it apart, and name the
+folder in STATSFORECAST:
+
+    pip install --target FOLDER statsforecast
 """
 
+import importlib.util
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -54,6 +61,9 @@ def peer_scores(logs):
     stored = os.environ.get("PEERS")
     if stored and Path(stored).exists():
         return {name: scores for name, *scores in pl.read_csv(stored).rows()}
+    sys.path.append(os.environ.get("STATSFORECAST", ""))
+    if not importlib.util.find_spec("statsforecast"):
+        return None
     found = {}
     for name, log in logs.items():
         values = log["value"].to_numpy()
@@ -87,6 +97,9 @@ def run():
         return
     logs = {name: pl.read_csv(path, try_parse_dates=True) for name, path in paths.items()}
     peers, tables, found = peer_scores(logs), {}, []
+    if peers is None:
+        print("Skipped: the peers need statsforecast. See the top of benchmarks/accuracy.py.")
+        return
     for name, log in logs.items():
         tables[name], output = init_and_run(paths[name], log.height // 2)
         ours = (output[f"value_{end}"].to_numpy() for end in ("pred", "low", "high"))

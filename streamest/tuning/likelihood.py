@@ -85,7 +85,7 @@ class Tracks:
     @property
     def lengths(self) -> np.ndarray:
         """The length of each row's track."""
-        return np.bincount(self.slots)[self.slots]
+        return np.asarray(np.bincount(self.slots)[self.slots])
 
     @property
     def times(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from streamest.tuning.guesses import Measured, job_line
 from streamest.tuning.kalman import Search, share_of_jumps
 from streamest.tuning.likelihood import Tracks
 from streamest.tuning.parameters import completed, find_parameters, with_values
-from streamest.tuning.periods import Spectrum, find_seasons
+from streamest.tuning.periods import Spectrum
 from streamest.tuning.result import span_text
 from streamest.tuning.scoring import Check, check, is_held_out
 from streamest.tuning.selection import GUARDS, Contest
@@ -48,7 +48,7 @@ def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) ->
     early = tracks.take(np.flatnonzero(~is_held_out(tracks)))
     stamped = batch.times is not None and batch.times.dtype.is_temporal()
     by_calendar = stamped or bool(np.nanmedian(tracks.times) > _EPOCH_SECONDS)
-    contest = Contest(measure, early, find_seasons(Spectrum.of(early, level.readings), by_calendar))
+    contest = Contest(measure, early, Spectrum.of(early, level.readings), by_calendar)
     winner = contest.winner(motion)
 
     searches, checks = {}, {}

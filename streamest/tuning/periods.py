@@ -10,9 +10,9 @@ from scipy import fft, ndimage
 from streamest.tuning.likelihood import Tracks
 
 CALENDAR = (3600.0, 86_400.0, 7 * 86_400.0, 365.25 * 86_400.0)
-MOST_HARMONICS = 12  # of all seasons together
+MOST_HARMONICS = 24  # of all seasons together
 
-_FEWEST_CYCLES = 2.0
+_FEWEST_CYCLES, _AMPLE_CYCLES = 2.0, 12.0
 _PADDING = 8  # frequencies for each one that the log can tell apart
 _MOST_STRETCHES, _MOST_STEPS = 16, 2**16
 _LONGEST_GAP = 2000  # usual steps. Beyond it a stamp may be wrong, and the phase with it.
@@ -65,6 +65,12 @@ class Spectrum:
         frequencies = self.frequencies
         is_open = (frequencies * self.span > 2 * _FEWEST_CYCLES) & (frequencies * self.step < 0.45)
         power = np.where(is_open & ~self._are_among(frequencies, others), self.power, 0.0)
+        for season in others:  # a strong peak leaks into the frequencies beside it
+            harmonics = np.rint(frequencies * season.period).clip(min=1) / season.period
+            apart = np.maximum(np.abs(frequencies - harmonics) * self.span, 1.0)
+            power -= self.at(harmonics) / apart**2
+        # Slow swings raise the lowest frequencies above their local level, so those need more.
+        power *= np.minimum(frequencies * self.span / _AMPLE_CYCLES, 1.0) ** 2
         if power.max() < _CLEAR_PEAK:
             return None
         peak = frequencies[np.argmax(power)]
@@ -88,7 +94,7 @@ class Spectrum:
         return found
 
 
-def find_seasons(spectrum: Spectrum, by_calendar: bool) -> list[Season]:
+def find_periods(spectrum: Spectrum, by_calendar: bool) -> list[float]:
     """Up to three that may be worth having: days, weeks and years if `by_calendar`, and others."""
     periods = [
         period
@@ -104,10 +110,10 @@ def find_seasons(spectrum: Spectrum, by_calendar: bool) -> list[Season]:
             found.append(Season(period, count))
     while len(found) < 3:
         other = spectrum.strongest_period([Season(it.period, 10**6) for it in found])
-        if other is None or any(math.isclose(other, it.period, rel_tol=0.02) for it in found):
+        if other is None or any(_divides(other, it.period) for it in found):
             break
         found.append(Season(other, spectrum.harmonics(other, found, MOST_HARMONICS)[0]))
-    return with_harmonics(spectrum, sorted(season.period for season in found))
+    return sorted(season.period for season in found)
 
 
 def with_harmonics(spectrum: Spectrum, periods: Sequence[float]) -> list[Season]:
@@ -122,6 +128,10 @@ def with_harmonics(spectrum: Spectrum, periods: Sequence[float]) -> list[Season]
         seasons.append(Season(period, spectrum.harmonics(period, seasons, most)[0]))
         left -= seasons[-1].harmonics
     return seasons
+
+
+def _divides(period: float, longer: float) -> bool:
+    return abs(longer / period - max(round(longer / period), 1)) < 0.03
 
 
 def _even_changes(tracks: Tracks, column: str, step: float) -> list[np.ndarray]:

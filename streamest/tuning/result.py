@@ -1,5 +1,6 @@
 """What a fit has learned."""
 
+import html
 import math
 from dataclasses import dataclass
 from decimal import Decimal
@@ -32,13 +33,24 @@ class Fit:
     log_likelihood: float = math.nan
 
     def summary(self) -> str:
+        lines = (f"  {name} = {learned}" for name, learned in self.learned.items())
+        return "\n".join([self._heading(), *lines])
+
+    def _repr_html_(self) -> str:
+        """The summary as a notebook shows it."""
+        rows = (
+            f"<tr><th>{html.escape(name)}</th><td>{html.escape(str(learned))}</td></tr>"
+            for name, learned in self.learned.items()
+        )
+        return f"<table><caption>{self._heading()}</caption>{''.join(rows)}</table>"
+
+    def _heading(self) -> str:
         facts = [f"Fitted to {self.rows:,} rows"]
         if self.outliers:
             facts.append(f"{self.outliers:,} set aside as outliers")
         if not math.isnan(self.log_likelihood):
             facts.append(f"log-likelihood {self.log_likelihood:.2f}")
-        lines = (f"  {name} = {learned}" for name, learned in self.learned.items())
-        return "\n".join([", ".join(facts), *lines])
+        return ", ".join(facts)
 
 
 def span_text(seconds: float, digits: int = 3) -> str:

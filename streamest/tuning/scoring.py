@@ -40,13 +40,20 @@ class Forecasts:
         covered = (below <= errors) & (errors <= above)
         return cls(errors, stds, covered, _differences(model, values, last_values))
 
-    @property
-    def losses(self) -> np.ndarray:
-        """-2 log density of each error, less a constant. A wild value counts for little."""
+    def losses(self, slots: np.ndarray) -> np.ndarray:
+        """-2 log density of each error, less a constant, as the mean of two views.
+
+        Student's t at the stated scale judges the uncertainty, and weighs all rows alike. Laplace's
+        at one scale for each track judges the plain error, most of which lively spells make.
+        """
+        sizes = np.abs(self.last_value_errors)
+        totals = np.array([np.bincount(slots, np.nan_to_num(each)) for each in sizes])
+        counts = np.array([np.bincount(slots, np.isfinite(each)) for each in sizes])
         with np.errstate(all="ignore"):
             squares = (self.errors / self.stds) ** 2
-            losses: np.ndarray = 2 * np.log(self.stds) + (_DOF + 1) * np.log1p(squares / _DOF)
-        return losses
+            student = 2 * np.log(self.stds) + (_DOF + 1) * np.log1p(squares / _DOF)
+            laplace = 2 * np.abs(self.errors) / (totals / counts)[:, slots]
+        return np.asarray((student + laplace) / 2)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from streamest.models.kalman.model import build
 from streamest.tuning.kalman import Search
 from streamest.tuning.likelihood import Tracks
 from streamest.tuning.parameters import completed
-from streamest.tuning.periods import Season
+from streamest.tuning.periods import Season, Spectrum, find_periods, with_harmonics
 from streamest.tuning.scoring import Forecasts
 
 GUARDS = {"gate": 0.999, "calibrate": True, "interval": 0.95}
@@ -55,17 +55,24 @@ class Contest:
         As in a job, without noise levels.
     tracks
         The rows to choose by.
-    seasons
-        Those that may be worth having.
+    spectrum
+        Of those rows.
+    by_calendar
+        Whether their times are seconds, in which to look for days, weeks and years.
     """
 
     def __init__(
-        self, measure: Mapping[str, dict[str, Any]], tracks: Tracks, seasons: Sequence[Season]
+        self,
+        measure: Mapping[str, dict[str, Any]],
+        tracks: Tracks,
+        spectrum: Spectrum,
+        by_calendar: bool,
     ) -> None:
-        self._measure, self._seasons = measure, tuple(seasons)
+        self._measure, self._spectrum = measure, spectrum
+        self._periods = find_periods(spectrum, by_calendar)
         self._judged = list(measure)[:_MOST_JUDGED]
         rows = max(_ROWS // len(self._judged), _FEWEST_ROWS)
-        cycles = round(4 * max((it.period for it in seasons), default=0) / tracks.usual_step)
+        cycles = round(4 * max(self._periods, default=0) / tracks.usual_step)
         self._samples = {
             name: tracks.sample(entry.get("lat", name), rows, max(rows // 2, cycles))
             for name, entry in measure.items()
@@ -104,8 +111,9 @@ class Contest:
 
     def _best_seasons(self, base: Candidate) -> tuple[Season, ...]:
         best = base
-        for season in self._seasons:
-            best = self._best([best, replace(best, seasons=(*best.seasons, season))])
+        for period in self._periods:
+            seasons = with_harmonics(self._spectrum, [*(it.period for it in best.seasons), period])
+            best = self._best([best, replace(best, seasons=tuple(seasons))])
         return best.seasons
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate:
@@ -132,5 +140,5 @@ class Contest:
     @staticmethod
     def _losses_on(search: Search) -> np.ndarray:
         tracks, model = search.tracks, search.model_at(search.point, interval=GUARDS["interval"])
-        losses = Forecasts.of(model, tracks).losses
+        losses = Forecasts.of(model, tracks).losses(tracks.slots)
         return losses[:, tracks.positions >= _WARM_UP * tracks.lengths].ravel()

@@ -307,7 +307,7 @@ class KalmanFilter(base.MultiTargetRegressor):
         named = [name for name in (key, self.time) if name is not None]
         table = to_polars(frame, [*named, *model.columns])
         keys, times = (None if name is None else table[name] for name in (key, self.time))
-        self.fitted = fit_kalman(start, model, Tracks.of(model, table, keys, times), fix)
+        self.fitted = fit_kalman(self._table, model, Tracks.of(model, table, keys, times), fix)
         self._adopt(self.fitted.settings)
         return self
 
