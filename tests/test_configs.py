@@ -66,6 +66,14 @@ def test_the_vans_ignore_their_wild_fixes(run):
     assert left < 0.6 * raw
 
 
+def test_a_simulated_van_reports_its_speed_and_course(tmp_path):
+    (tmp_path / "data").mkdir()
+    streamest("simulate", shutil.copy(CONFIGS / "vans.toml", tmp_path), "--rows", 300)
+    log = pl.read_csv(tmp_path / "data" / "vans.csv")
+    errors = log["kmh"] * log["course"].radians().sin() - 3.6 * log["east_rate_true"]
+    assert errors.std() == pytest.approx(0.7, rel=0.2)
+
+
 def test_the_imu_carries_the_track_through_a_tunnel(run):
     log, estimates = run("gps_imu")
     after = (log["time"] == 42) & log["lat"].is_not_null()
