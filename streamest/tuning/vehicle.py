@@ -212,7 +212,7 @@ def _table(gps: Gps, numbers: Numbers) -> dict[str, Any]:
             noise = f"hypot({noise}, {numbers['of_speed']} * {_in_formula(gps.speed)})"
         columns = {"speed": gps.speed, "course": gps.course, "unit": gps.speed_unit}
         measure["velocity"] = columns | {"std": noise}
-    times = {name: numbers[name] for name in ("damping", "dwell", "adapt") if name in numbers}
+    times = {name: it for name, it in numbers.items() if name in ("damping", "dwell", "adapt")}
     cruising = _rounded(numbers["calm"] * numbers["manoeuvring"] * numbers["damping"])
     drift = {name: cruising if name == "cruising" else numbers[name] for name in DRIFTS}
     return {"motion": "vehicle", "drift": drift, "measure": measure, **times, **_GUARDS}

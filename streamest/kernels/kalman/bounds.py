@@ -5,7 +5,12 @@ covariance stays. That can only bring the mean nearer a truth within the limits,
 still covers it; truncating the density row after row would shrink the band away from the limit.
 """
 
-from streamest.kernels.kalman.covariance import covariance_with, holds_mean
+from streamest.kernels.kalman.covariance import (
+    add_variance,
+    covariance_with,
+    holds_mean,
+    state_variance,
+)
 from streamest.kernels.kalman.plan import ESTIMATE, MEAN, KalmanPlan, count_unknowns
 from streamest.kernels.kalman.smoother import SmootherPlan, take_filtered
 from streamest.kernels.runtime.compiler import kernel
@@ -96,17 +101,27 @@ def end_within(own: BoundsPlan, state: Floats) -> int:
     return 0
 
 
+@kernel
+def _forget_clipped(own: BoundsPlan, later: Floats, forecast: Floats) -> None:
+    """Give `later` the forecast's mean and variance in each state that is past a limit there."""
+    plan, size = own.filter, own.filter.size
+    for k in range(0 if count_unknowns(plan, forecast) else own.count):
+        (block, i), value = divmod(own.states[k], size), forecast[MEAN + own.states[k]]
+        if value < own.lows[k] or value > own.highs[k]:
+            _move_correlated(own, later, block, i, value - later[MEAN + own.states[k]])
+            later[MEAN + own.states[k]], variance = value, own.covariances[i]
+            lacking = state_variance(plan, forecast, block, i) - variance
+            if variance > 0.0 and lacking > 0.0:
+                add_variance(plan, later, block, lacking / variance**2, own.covariances)
+
+
 def smooth_within(own: BoundedSmootherPlan, filtered: Floats) -> int:
-    """Give back to the later mean what a limit took from its forecast, since F knows of none."""
+    """A state that ran into its limit tells nothing of where it was before."""
     plan, smoother = own.bounds.filter, own.smoother
     if take_filtered(smoother, filtered):
         copy(own.forecast, smoother.state, plan.track_width)
         own.bounds.predict(own.forecast + ESTIMATE)
         for k in range(plan.estimates):
             at = ESTIMATE + k * plan.estimate_width
-            add_scaled(smoother.carried + (at + MEAN), 1.0, own.forecast + (at + MEAN), plan.states)
-            _confine(own.bounds, own.forecast + at)
-            add_scaled(
-                smoother.carried + (at + MEAN), -1.0, own.forecast + (at + MEAN), plan.states
-            )
+            _forget_clipped(own.bounds, smoother.carried + at, own.forecast + at)
     return own.smooth_back(filtered)

@@ -19,9 +19,12 @@ from streamest.kernels.runtime.memory import Floats, Ints, Routine
 from streamest.kernels.runtime.plans import Plan
 from streamest.kernels.runtime.simd import add_scaled, copy, dot, fill, finite
 
-# In a track: the rows until the next check, and the covariance's determinant at the last.
-REST, VOLUME, SCHEDULE_WIDTH = range(3)
+# In a track: the rows until the next check. Then, from the last check, the covariance's
+# determinant and the largest ratio of an error to its noise.
+REST, VOLUME, RATIO, SCHEDULE_WIDTH = range(4)
 
+# Ratios of error to noise. One that follows a slight one, as after a gap, may be larger.
+_SLIGHT, _TOLERATED_ONCE = 0.1, 10.0
 _WEIGHT = 10.0
 _MOST_MISFIT = 25.0
 _LONGEST_REST = 63.0
@@ -101,18 +104,18 @@ def _misfit(own: CurvaturePlan, estimate: Floats) -> float:
 
 
 @kernel
-def _add_errors(own: CurvaturePlan, estimate: Floats) -> float:
-    """Returns how many rows may pass unchecked."""
-    plan, rest = own.functions.filter, _LONGEST_REST
+def _add_errors(own: CurvaturePlan, estimate: Floats, tolerated: float) -> float:
+    """Returns the largest ratio of an error to its noise."""
+    plan, largest = own.functions.filter, 0.0
     _find_errors(own, estimate)
     misfit = _misfit(own, estimate)
     for i in range(plan.readings):
         error, noise = own.errors[i] * misfit * misfit, noise_of(plan, i)
-        if own.is_curved[i] and not _SAFE_MARGIN * rest * error <= noise:
-            rest = float(np.floor(noise / (_SAFE_MARGIN * error))) if noise > error else 0.0
-        if own.is_curved[i] and is_present(plan, i) and error > noise:
-            plan.R[i * (plan.readings + 1)] += _WEIGHT * (error - noise)
-    return rest
+        if own.is_curved[i] and error > largest * noise:
+            largest = min(error / noise, _TOLERATED_ONCE)
+        if own.is_curved[i] and is_present(plan, i) and error > tolerated * noise:
+            plan.R[i * (plan.readings + 1)] += _WEIGHT * (error - tolerated * noise)
+    return largest
 
 
 def linearise_with_care(own: CurvaturePlan, estimate: Floats) -> int:
@@ -124,7 +127,7 @@ def linearise_with_care(own: CurvaturePlan, estimate: Floats) -> int:
     if not wanted:
         return 0
     if not own.schedule_at:
-        _add_errors(own, estimate)
+        _add_errors(own, estimate, 1.0)
         return 0
     schedule, factor = estimate + own.schedule_at, factor_of(plan, estimate, 0)
     for j in range(plan.states):
@@ -132,5 +135,7 @@ def linearise_with_care(own: CurvaturePlan, estimate: Floats) -> int:
     if schedule[REST] > 0.0 and volume < 4.0 * schedule[VOLUME]:
         schedule[REST] -= 1.0
     else:
-        schedule[REST], schedule[VOLUME] = _add_errors(own, estimate), volume
+        ratio = _add_errors(own, estimate, 1.0 if schedule[RATIO] > _SLIGHT else _TOLERATED_ONCE)
+        schedule[REST] = float(np.floor(1.0 / max(_SAFE_MARGIN * ratio, 1.0 / _LONGEST_REST)))
+        schedule[VOLUME], schedule[RATIO] = volume, ratio
     return 0
