@@ -37,6 +37,8 @@ class Model(ABC):
     readings: tuple[str, ...]  # the columns that are predicted
     states: tuple[str, ...]  # as the output names them
     schema: Schema  # of one key's state
+    geographic = False  # whether it tracks a position on the Earth
+    mode_names: Sequence[str] = ()  # of the motions that it switches among
 
     def __init__(
         self, settings: msgspec.Struct, time: str | None, known: Sequence[str] | None

@@ -1,7 +1,9 @@
 """The verdict of a run: what it finds, and that its advice helps when followed."""
 
 import re
+import shutil
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ import pytest
 
 from tests.pipeline.jobs import TRACKING, streamest, write_job
 
+CONFIGS = Path(__file__).parents[2] / "configs"
 LEVEL = {"motion": "level", "drift": 0.1, "measure": {"x": 1}}
 
 
@@ -119,3 +122,9 @@ def test_an_angle_that_goes_round_and_round_is_no_lag(tmp_path):
     wheel = {"motion": "constant_velocity", "drift": 1, "measure": measure}
     streamest("simulate", write_job(tmp_path, kalman=wheel), "--rows", 3000)
     assert len(verdict(tmp_path, kalman=wheel)) == 1
+
+
+def test_a_fleet_that_stops_and_turns_is_not_told_to_add_seasons(tmp_path):
+    job = tomllib.loads((CONFIGS / "vans.toml").read_text())
+    shutil.copy(CONFIGS / job["input"], tmp_path / "in.csv")
+    assert len(verdict(tmp_path, kalman=job["kalman"], time="time", key="van")) == 1

@@ -80,9 +80,12 @@ class Windows:
     high: np.ndarray
 
     @property
+    def is_high(self) -> np.ndarray:
+        return np.asarray(self.means > np.maximum(self.high, SIZE_RATIO))
+
+    @property
     def is_off(self) -> np.ndarray:
-        too_high = self.means > np.maximum(self.high, SIZE_RATIO)
-        return np.asarray(too_high | (self.means < np.minimum(self.low, 1 / SIZE_RATIO)))
+        return np.asarray(self.is_high | (self.means < np.minimum(self.low, 1 / SIZE_RATIO)))
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,9 @@ class Evidence:
 
     def __init__(self, model: Model, errors: pl.DataFrame) -> None:
         self.readings, self._periods = model.readings[:MOST_READINGS], model.periods
+        self.has_modes = bool(model.mode_names)
+        # Stops and turns may come at even spans, but no season would forecast them.
+        self.may_cycle = not (model.geographic or self.has_modes)
         if "time" not in errors:
             errors = errors.with_columns(time=pl.int_range(1, pl.len() + 1).cast(pl.Float64))
         self._rows = errors.sort("key", maintain_order=True)

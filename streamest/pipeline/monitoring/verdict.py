@@ -48,7 +48,9 @@ def judge(evidence: Evidence, kind: str, table: Mapping[str, Any], timed: bool) 
     size, by_key = _on_size(evidence), _on_keys(evidence, kind)
     pairs = zip(evidence.readings, evidence.correlations, strict=True)
     cycles = {name: lag for name, found in pairs if (lag := found.cycle)}
-    memory = _on_memory(evidence, cycles)
+    cycles = cycles if evidence.may_cycle else {}
+    # Any model with modes trails each manoeuvre, so its errors come in runs.
+    memory = [] if evidence.has_modes else _on_memory(evidence, cycles)
     if worse:
         verdict.findings.append(f"The last value forecasts {_listed(worse)} better than the model.")
     verdict.findings += size + by_key + memory
@@ -69,8 +71,10 @@ def judge(evidence: Evidence, kind: str, table: Mapping[str, Any], timed: bool) 
             advice.append("If the coefficients drift, let `streamest fit` pick the forgetting.")
     elif kind != "nonlinear" and (size or by_key or (kind == "kalman" and (worse or memory))):
         wanted = {"gate": "0.999", "calibrate": "true", "interval": f"{evidence.nominal:g}"}
+        if table.get("motion") == "vehicle":  # one scale would widen its manoeuvres too
+            wanted = {"gate": "0.9999", "adapt": "200"}
         if lacking := [f"`{key} = {value}`" for key, value in wanted.items() if not table.get(key)]:
-            place = " in place of `adapt`" if table.get("adapt") else ""
+            place = " in place of `adapt`" if table.get("adapt") and "calibrate" in wanted else ""
             if not table.get("calibrate") or size:
                 advice.append(
                     f"Set {', '.join(lacking)}{place}, so that each key learns its own noise."
@@ -103,7 +107,9 @@ def _on_size(evidence: Evidence) -> list[str]:
         return [
             f"The intervals are too {'narrow' if evidence.coverage < evidence.nominal else 'wide'}."
         ]
-    off, known = windows.is_off.sum(), np.isfinite(windows.means).sum()
+    # Modes allow for a switch on every row, so errors are rightly small between switches.
+    off = (windows.is_high if evidence.has_modes else windows.is_off).sum()
+    known = np.isfinite(windows.means).sum()
     if off > max(2, _WINDOWS_OFF * known):
         return [f"The errors are not the stated size in {off} of {known} spans of time."]
     return []
