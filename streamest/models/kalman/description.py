@@ -51,8 +51,8 @@ class Description:
         self.fixes = [i for i, each in enumerate(self.measured) if each.fix][::2]  # latitudes
         self.speeds = [i for i, each in enumerate(self.measured) if each.unit][::2]
         modes = {} if self.is_vehicle else _read_modes(settings)
-        modes = vehicle.MODES if self.is_vehicle else settings.modes
-        self.mode_names: Sequence[str] = list(modes or ())
+        names = vehicle.MODES if self.is_vehicle else settings.modes
+        self.mode_names: Sequence[str] = list(names or ())
         self.axes = self._axes(modes)
         self.signals = self._read_signals()
         self.axes = self.signals.axes if self.signals else self.axes
