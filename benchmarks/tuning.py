@@ -30,8 +30,10 @@ def time_init(readings):
         pl.DataFrame(columns).write_csv(log := Path(folder, "log.csv"))
         streamest("init", log, "--rows", 1500)  # compiles
         work = {"init": lambda: streamest("init", log)}
+        busy = time.process_time()
         seconds = best_times(work, 1, time.perf_counter)["init"]
-    report(f"init, 30,000 seasonal rows of {readings} readings", seconds, "s", at_most=15)
+        note = f"{time.process_time() - busy:.1f} s of CPU"
+    report(f"init, 30,000 seasonal rows, {readings} measured", seconds, "s", at_most=15, note=note)
 
 
 def run():

@@ -27,6 +27,8 @@ def find_limits(
         if parameter.is_duration:
             step, longest = tracks.usual_step, int(tracks.lengths.max())
             lowest[i], highest[i] = math.log(_SHORTEST_TIME * step), math.log(10 * longest * step)
+        elif parameter.path[2:] == ("bias", "std"):  # no log can show that a slow error is small
+            lowest[i] = parameter.coordinate
         elif parameter.is_reading_noise and parameter.path[1] in noise:
             lowest[i] = math.log(noise[str(parameter.path[1])])
     return lowest, highest

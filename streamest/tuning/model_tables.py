@@ -27,6 +27,7 @@ from streamest_connectors.batch import Batch
 
 _REWIND = 32
 _LEAPS = 0.05  # nothing that has a position leaps, so a surprise there is seldom real
+_WORK = 100_000  # rows times their cost, for the last fit of all readings
 _EPOCH_SECONDS = 3e8  # a time beyond this is taken to count seconds from 1970
 _NO_BETTER, _WELL_COVERED = 1.1, 0.9
 
@@ -53,13 +54,16 @@ def kalman_table(measured: Measured, batch: Batch, motion: str | None = None) ->
 
     searches, checks = {}, {}
     for name in measure:
-        search = replace(contest.search(winner, name), tracks=tracks)
+        search = contest.search(winner, name)
         checks[name] = check(search.model_at(search.point, interval=GUARDS["interval"]), tracks)
-        searches[name] = search.finished()
+        enough = max(len(search.tracks), int(_WORK / len(measure) / winner.cost))
+        sample = tracks.sample(search.model.readings[0], enough, enough)
+        searches[name] = replace(search, tracks=sample).finished()
     table = _joined(searches, stamped)
     if measured.gps:
         table["jumps"] = min(table["jumps"], _LEAPS)
-    return [*_lines(table, batch.height, not motion, late), *check_lines(checks)]
+    count = min(len(search.tracks) for search in searches.values())
+    return [*_lines(table, count, not motion, late), *check_lines(checks)]
 
 
 def regression_table(

@@ -99,8 +99,8 @@ class Surface:
         if not self.is_jagged:
             return self._by_narrow_differences(point, 1.0 if roughly else 1e-6)
         if roughly:
-            return self._by_wide_differences(point, 0.3, 0.5 + 5e-4 * self.rows)
-        return self._by_wide_differences(point, 0.12, SLIGHT + 1e-5 * self.rows)
+            return self._by_wide_differences(point, 0.3, 0.5 + 1e-3 * self.rows)
+        return self._by_wide_differences(point, 0.12, SLIGHT + 1e-4 * self.rows)
 
     def _by_narrow_differences(self, point: np.ndarray, tolerance: float) -> np.ndarray:
         level = self.deviance(point)

@@ -18,6 +18,7 @@ GUARDS = {"gate": 0.999, "calibrate": True, "interval": 0.95}
 
 _POLYNOMIALS = ("level", "constant_velocity", "constant_acceleration")
 _ROWS, _FEWEST_ROWS = 4000, 1000  # on which the candidates are tried, for all readings and each
+_MOST_WORK = 20_000  # rows times their cost, beyond which only the likeliest candidates are tried
 _MOST_JUDGED = 3  # readings
 _FEWEST_FOR_PARTS = 50  # rows
 _WARM_UP = 0.2  # the share of a track in which a model may still be learning its states
@@ -37,6 +38,11 @@ class Candidate:
         """About how many numbers it adds to a level."""
         order = _POLYNOMIALS.index(self.motion) if self.motion in _POLYNOMIALS else 0
         return order + self.damped + 2 * self.wanders + 2 * len(self.seasons)
+
+    @property
+    def cost(self) -> float:
+        """Of a row, over that of one without seasons."""
+        return 1 + (sum(season.harmonics for season in self.seasons) / 8) ** 2
 
     def table(self) -> dict[str, Any]:
         seasons = [{"period": it.period, "harmonics": it.harmonics} for it in self.seasons]
@@ -72,7 +78,7 @@ class Contest:
         self._periods = find_periods(spectrum, by_calendar)
         self._judged = list(measure)[:_MOST_JUDGED]
         rows = max(_ROWS // len(self._judged), _FEWEST_ROWS)
-        cycles = round(4 * max(self._periods, default=0) / tracks.usual_step)
+        cycles = round(3 * max(self._periods, default=0) / tracks.usual_step)
         self._samples = {
             name: tracks.sample(entry.get("lat", name), rows, max(rows // 2, cycles))
             for name, entry in measure.items()
@@ -94,6 +100,9 @@ class Contest:
         best = self._best([best, *others])
         if not (seasons := self._best_seasons(Candidate(motion or "level", wanders=True))):
             return best
+        rows = sum(len(self._samples[name]) for name in self._judged)
+        if rows * replace(best, seasons=seasons).cost > _MOST_WORK and not motion:
+            others = [Candidate("level", wanders=True), Candidate("constant_velocity", damped=True)]
         return self._best([best, *(replace(it, seasons=seasons) for it in others)])
 
     def search(self, candidate: Candidate, name: str) -> Search:

@@ -196,3 +196,11 @@ def test_least_squares_forgets_as_fast_as_theory_says(tmp_path, drift, memory, e
     rls = {"target": "y", "features": ["one"], "fit_intercept": False} | memory
     fitted = streamest("fit", write_job(tmp_path, kalman=None, key=None, rls=rls)).stdout
     assert tomllib.loads(fitted)["rls"][next(iter(memory), "forgetting")] == expected
+
+
+def test_a_bias_is_never_lowered():
+    east, north = np.random.default_rng(0).normal(0, 1e-5, (2, 200))
+    position = {"lat": "lat", "lon": "lon", "std": 1, "bias": {"std": 3, "time": 60}}
+    kf = KalmanFilter(motion="level", measure={"position": position}, time="t")
+    kf.fit(pl.DataFrame({"t": np.arange(200.0), "lat": 50 + north, "lon": 8 + east}))
+    assert kf.measure["position"]["bias"]["std"] == 3
