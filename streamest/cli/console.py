@@ -1,6 +1,7 @@
 """What a command shows on stderr while it works, and how it is asked to stop."""
 
 import contextlib
+import functools
 import logging
 import signal
 import sys
@@ -17,6 +18,11 @@ log = logging.getLogger(__name__)
 def show_notices(quiet: bool = False) -> None:
     for package in ("streamest", "streamest_connectors"):
         logging.getLogger(package).setLevel(logging.WARNING if quiet else logging.INFO)
+    _announce_compiling()
+
+
+@functools.cache  # one notice, however many commands a process runs
+def _announce_compiling() -> None:
     on_compile(lambda: log.info("Compiling the estimator. This happens once, and takes seconds."))
 
 
