@@ -70,13 +70,14 @@ class Spectrum:
             apart = np.maximum(np.abs(frequencies - harmonics) * self.span, 1.0)
             power -= self.at(harmonics) / apart**2
         # Slow swings raise the lowest frequencies above their local level, so those need more.
-        power *= np.minimum(frequencies * self.span / _AMPLE_CYCLES, 1.0) ** 2
-        if power.max() < _CLEAR_PEAK:
+        weighed = power * np.minimum(frequencies * self.span / _AMPLE_CYCLES, 1.0) ** 2
+        if weighed.max() < _CLEAR_PEAK:
             return None
-        peak = frequencies[np.argmax(power)]
-        lower = peak / np.arange(1, 13)
-        fundamental = lower[np.interp(lower, frequencies, power) >= 0.6 * _CLEAR_PEAK].min()
-        return self.refined(1 / fundamental)
+        lower = frequencies[np.argmax(weighed)] / np.arange(1, 13)
+        is_peak = np.interp(lower, frequencies, weighed) >= 0.6 * _CLEAR_PEAK
+        # A clear peak at just a half or a third of the frequency is no slow swing.
+        is_peak[1:3] |= np.interp(lower[1:3], frequencies, power) >= _CLEAR_PEAK
+        return self.refined(1 / lower[is_peak].min())
 
     def refined(self, period: float) -> float:
         """The nearby period with the most power, or a whole number of steps that has as much."""

@@ -146,6 +146,12 @@ def guessed(columns, **wishes):
     return guess_columns(Sample.of_frame(pl.DataFrame(columns), 30_000, ()), Wishes(**wishes))
 
 
+@pytest.mark.parametrize("name", ["column 1", "time"])
+def test_a_whole_day_of_hours_and_minutes_is_not_minutes_and_seconds(name):
+    clock = [100 * (minute // 60) + minute % 60 for minute in range(1, 1441)]
+    assert guessed({name: clock, "x": np.resize(WALK, 1440)}).time.format == "%H%M"
+
+
 def test_seconds_with_nanoseconds():
     ticks = 1_700_000_000 * 10**9 + np.arange(ROWS) * 330_000_007
     found = guessed({"sec": ticks // 10**9, "nanosec": ticks % 10**9, "x": WALK})

@@ -83,6 +83,13 @@ def test_init_finds_any_period(period):
     assert season["harmonics"] in (2, 3)  # noise may pass for one more
 
 
+def test_init_finds_a_year_in_six_years_whose_half_year_is_stronger():
+    random, angle = np.random.default_rng(0), 2 * np.pi * np.arange(72) / 12
+    values = 4 * np.sin(angle) + 4 * np.sin(2 * angle) + walk(random, 72, 0.1)
+    (season,) = initialised(values + random.normal(size=72))["seasons"]
+    assert season["period"] == 12
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_init_adds_no_part_that_a_log_lacks(seed):
     random = np.random.default_rng(seed)

@@ -107,6 +107,11 @@ class NumberReader:
                 if mark := majority(map(self._ballot, shown[text.name]), max(quorum, 2)):
                     settled.marks[text.name] = mark
 
+    def settle_mark(self, text: pl.Series, quorum: int) -> None:
+        """For a column that speaks only for itself, as a time does."""
+        if not self._decimal and (mark := _evident_mark([text], _marks_shown(text), quorum)):
+            self._settled.marks[text.name] = mark
+
     def read(self, column: pl.Series) -> tuple[pl.Series, dict[int, str]]:
         """The column as Float64, and the reason for each row that holds something else."""
         faults: dict[int, str] = {}

@@ -53,6 +53,8 @@ class TimeReader:
         kind = "number" if column.dtype.is_numeric() and column.count() >= quorum else None
         if column.dtype == pl.String:
             kind = majority(_kinds(column), quorum)
+            if kind == "number":
+                self._numbers.settle_mark(column, quorum)
         problem = None
         if kind == "number" and not self._spec.unit and len(first := self._plain(column)):
             everything = map(self._plain, self._columns(survey))

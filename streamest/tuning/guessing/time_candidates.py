@@ -122,6 +122,8 @@ def _clock_formats(sample: Sample, name: str) -> list[str]:
         return []
     if not sample.is_whole(name):
         return ["%H%M%S.%f"] if values.max() > 2400 else []
+    if 2300 <= values.max() <= 2400:  # a log seldom lasts from midnight to just 00:23
+        return ["%H%M"]
     return ["%H%M%S"] if values.max() > 2400 else ["%H%M", "%H%M%S"] * bool(values.max() >= 100)
 
 

@@ -152,7 +152,8 @@ def _runs(clock: Clock) -> bool:
     if clock.is_surely_time:
         is_number = bool(clock.spec.format) and "%" in str(clock.spec.format)[-2:]
         return len(moves) > 0 and not (is_number and abs(clock.direction) < 0.3)
-    if len(moves) < max(5, 0.01 * len(steps)) or clock.spec.format == "%H%M":
+    is_part_of_a_day = clock.spec.format == "%H%M" and np.ptp(clock.known) < 22 * 3600
+    if len(moves) < max(5, 0.01 * len(steps)) or is_part_of_a_day:
         return False
     return bool(np.median(moves) > 0 and _regularity(moves, 0.02) > 0.9)
 
