@@ -45,8 +45,15 @@ class Transactions:
 def test_river_conformance(kind, monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", Transactions)
     model = kind(**next(kind._unit_test_params()))
-    assert not model._unit_test_skips()
+    assert kind is KalmanFilter or not model._unit_test_skips()
     checks.check_estimator(model)
+
+
+def test_the_check_that_river_cannot_run_on_its_own_data():
+    samples = [({"u": a, "v": b}, {"a": a, "b": b}) for a, b in RANDOM_WALK.T]
+    kf = level(names="ab")
+    assert kf._unit_test_skips() == {"check_learn_many_matches_learn_one"}
+    checks.common.check_learn_many_matches_learn_one(kf, samples)
 
 
 def test_progressive_validation_of_several_readings():

@@ -151,7 +151,7 @@ def test_a_marker_is_told_from_a_reading(tmp_path):
 def test_calendar_columns_and_a_jumpy_count_are_neither_keys_nor_readings(tmp_path):
     columns = {"day": TIMES.dt.day(), "hour": TIMES.dt.hour(), "v": WALK}
     job = job_for(tmp_path, columns | {"sats": np.random.default_rng(2).integers(5, 12, 400)})
-    assert ("key" in job, list(job["kalman"]["measure"])) == (False, ["v", "sats"])
+    assert ({"key", "time"} & job.keys(), list(job["kalman"]["measure"])) == (set(), ["v", "sats"])
 
 
 def test_a_log_with_a_row_for_each_metric_gets_two_keys(tmp_path):

@@ -174,6 +174,10 @@ class KalmanFilter(base.MultiTargetRegressor):
         names += ["target_a", "target_b"]
         yield {"motion": "level", "drift": 1.0, "measure": dict.fromkeys(names, 1.0)}
 
+    def _unit_test_skips(self) -> set[str]:
+        """On river's one-hot data set, this check raises a KeyError in its own code."""
+        return {"check_learn_many_matches_learn_one"}
+
     def clone(self, new_params: Table | None = None, include_attributes: bool = False) -> Any:
         """A filter with these settings, changed by `new_params`, that has seen no data."""
         clone = type(self)(**(self._get_params() | dict(new_params or {})))

@@ -52,9 +52,12 @@ def _renamed(data: Any, model: KalmanModel) -> Any:
         and not isinstance(data[0], list | tuple | np.ndarray)
     ):
         return np.array(data, object)
-    if nw.dependencies.is_into_series(data) and len(model.readings) == 1:
-        return nw.from_native(data, series_only=True).alias(model.readings[0]).to_native()
-    return data
+    if not nw.dependencies.is_into_series(data):
+        return data
+    series = nw.from_native(data, series_only=True)
+    if len(series) and isinstance(series[0], dict):  # river's form for several targets
+        return pl.DataFrame(series.to_list(), infer_schema_length=None, strict=False)
+    return series.alias(model.readings[0]).to_native() if len(model.readings) == 1 else data
 
 
 @dataclass(frozen=True)

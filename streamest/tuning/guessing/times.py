@@ -1,6 +1,7 @@
 """Chooses the time that makes a log's rows regular and its readings smooth."""
 
 import contextlib
+import itertools
 import time as wall_clock
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -115,10 +116,23 @@ def _may_be_time(sample: Sample, spec: TimeSpec) -> bool:
     """Spares the cost of reading a column of numbers that go up and down."""
     if len(spec.columns) > 1 or spec.columns[0] not in sample.numbers:
         return True
+    if _is_one_of_several_parts(sample, spec.columns[0]):
+        return False
     values = sample.values(spec.columns[0])
     direction = Clock(spec, values, False).direction
     is_epoch_sized = any(is_epoch(np.median(values) / 1000**power) for power in range(4))
     return abs(direction) > 0.3 or (is_epoch_sized and suggests(names.TIME, spec.columns[0]))
+
+
+def _is_one_of_several_parts(sample: Sample, name: str) -> bool:
+    """As are an hour and the day that it carries into. Neither alone tells the time."""
+    parts = names.named(names.OF_THE_CALENDAR, sample.numbers.columns)
+    steps = {it: np.diff(sample.numbers[it].to_numpy()) for it in parts}
+    return any(
+        (back := steps[fine] < 0).any() and np.median(steps[coarse][back]) == 1
+        for fine, coarse in itertools.permutations(parts, 2)
+        if name in (fine, coarse)
+    )
 
 
 def _read(sample: Sample, spec: TimeSpec) -> Clock | None:
