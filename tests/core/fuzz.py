@@ -17,6 +17,7 @@ from streamest.estimators.core.bank import StateBank
 from streamest.estimators.kalman.smoothing import smooth_keyed
 from streamest.kernels.runtime.checked import CHECKED
 from streamest.models import DETAILS, build_model
+from streamest.models.kalman.model import KalmanModel
 from streamest.pipeline.state.snapshots import decode_snapshot, encode_snapshot
 
 ROWS = 36
@@ -162,7 +163,7 @@ def run_keyed(random, model, log):
     second.restore(decode_snapshot(encode_snapshot(first.snapshot())))
     assert pl.concat([*pieces, apply(second, slice(cut, None))]).equals(expected)
     whole.current()
-    if hasattr(model, "mode_names") and not model.settings.modes:
+    if isinstance(model, KalmanModel) and not model.settings.modes:
         smooth_keyed(whole, log, keys, times)
 
 
